@@ -1,0 +1,119 @@
+"""What every Numba kernel shares: compilation, threads, and an exponential that vectorises.
+
+Importing Numba takes a few tenths of a second, so import a module of kernels where it is
+first needed.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+from llvmlite import ir
+from numba.extending import intrinsic
+
+Kernel = Callable[..., Any]
+
+LOG2_E = 1.4426950408889634
+
+EXP2_ERROR = 2.5e-7
+"""The largest relative error of `exp2`, for arguments from -126 to 127."""
+
+# 2**f = 1 + c1 f + ... + c5 f**5, minimax on [-1/2, 1/2]. Highest power first.
+_EXP2_COEFFICIENTS = (0.00132647273, 0.00967151277, 0.0555073374, 0.240222421, 0.693146978, 1.0)
+# Adding this rounds a float32 to an integer, and leaves that integer's biased exponent in the
+# lowest bits.
+_ROUNDER = 1.5 * 2**23 + 127
+
+# Sums may be reordered and fused, but infinities and NaNs keep their meaning.
+_FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
+
+# With OpenMP, Numba's loops run on the threads that PyTorch already keeps spinning.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+
+
+def kernel(function: Kernel | None = None, *, fastmath: bool = False, inline: bool = False) -> Any:
+    """Compile a function once per machine. Python and other kernels can both call it.
+
+    `fastmath` lets floating-point sums be reordered, which a reduction needs to vectorise.
+    `inline` is for small helpers in an inner loop.
+
+    Numba's cache notices a change to the kernel's own file only. After editing a helper in
+    another file, delete the `__pycache__` folder beside the kernel.
+    """
+    if function is None:
+        return functools.partial(kernel, fastmath=fastmath, inline=inline)
+    return _compile(function, fastmath, forceinline=inline)
+
+
+def parallel_kernel(function: Kernel | None = None, *, fastmath: bool = False) -> Any:
+    """Like `kernel`, with `numba.prange` spread over as many threads as PyTorch is using.
+
+    Only Python can call the result.
+    """
+    if function is None:
+        return functools.partial(parallel_kernel, fastmath=fastmath)
+    compiled = _compile(function, fastmath, parallel=True)
+
+    @functools.wraps(function)
+    def launch(*args: Any, **kwargs: Any) -> Any:
+        torch_threads = torch.get_num_threads()
+        numba.set_num_threads(thread_count())
+        # Starting Numba's pool overwrites the OpenMP setting that PyTorch reads.
+        if torch.get_num_threads() != torch_threads:
+            torch.set_num_threads(torch_threads)
+        return compiled(*args, **kwargs)
+
+    return launch
+
+
+def thread_count() -> int:
+    """How many threads a parallel kernel runs on: PyTorch's setting, within Numba's pool."""
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def _compile(function: Kernel, fastmath: bool, **options: bool) -> Any:
+    compiled = numba.njit(
+        nogil=True,
+        error_model="numpy",  # Checking for division by zero would stop vectorisation.
+        fastmath=_FAST_MATH if fastmath else False,
+        **options,
+    )(function)
+    # Numba caches beside the source or, failing that, in the user's cache folder. It raises
+    # if it can write to neither, and then each process compiles for itself.
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+@intrinsic
+def exp2(_context: Any, x: Any) -> Any:
+    """`2**x` in float32, for use inside kernels. Unlike `math.exp`, it lets a loop vectorise.
+
+    The relative error is at most `EXP2_ERROR`, and integer powers are exact. The result is 0
+    below -126.5 and infinite from 127.5. NaN stays NaN. For `e**x`, pass `x * float32(LOG2_E)`.
+    """
+    return numba.float32(numba.float32), lambda _c, builder, _s, args: emit_exp2(builder, args[0])
+
+
+def emit_exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The instructions of `exp2`, for one float32 or a vector of them."""
+    integer = ir.IntType(32)
+    if isinstance(x.type, ir.VectorType):
+        integer = ir.VectorType(integer, x.type.count)
+    # Numba gives its fast-math flags only to instructions that have none, so this flag keeps
+    # the rounding below from being simplified away.
+    exact = {"flags": ("contract",)}
+
+    for comparison, bound in (("<", x.type(-127.0)), (">", x.type(128.0))):
+        x = builder.select(builder.fcmp_ordered(comparison, x, bound), bound, x)
+    rounded = builder.fadd(x, x.type(_ROUNDER), **exact)
+    fraction = builder.fsub(x, builder.fsub(rounded, x.type(_ROUNDER), **exact), **exact)
+    power = builder.bitcast(builder.shl(builder.bitcast(rounded, integer), integer(23)), x.type)
+
+    series = x.type(_EXP2_COEFFICIENTS[0])
+    for coefficient in _EXP2_COEFFICIENTS[1:]:
+        series = builder.fadd(builder.fmul(series, fraction, **exact), x.type(coefficient), **exact)
+    return builder.fmul(series, power, **exact)
