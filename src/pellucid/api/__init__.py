@@ -1,0 +1,31 @@
+"""Every command as a function. These are the names that `import pellucid` gives."""
+
+from pellucid.api.catalogue import catalogue
+from pellucid.api.exchange import export, import_run
+from pellucid.api.runs import load
+from pellucid.api.training import demo, resume, train
+from pellucid.api.using import evaluate, explain, predict, verify
+from pellucid.core.errors import InputError
+from pellucid.core.run import Run
+from pellucid.core.taps import Cache, Edit, Tap
+from pellucid.layers.attention import MultiHeadAttention
+
+__all__ = [
+    "Cache",
+    "Edit",
+    "InputError",
+    "MultiHeadAttention",
+    "Run",
+    "Tap",
+    "catalogue",
+    "demo",
+    "evaluate",
+    "explain",
+    "export",
+    "import_run",
+    "load",
+    "predict",
+    "resume",
+    "train",
+    "verify",
+]

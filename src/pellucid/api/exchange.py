@@ -1,0 +1,68 @@
+"""Models to and from other people's formats."""
+
+import tempfile
+from pathlib import Path
+
+from pellucid import studies
+from pellucid.api.runs import RunLike, assemble, load
+from pellucid.core.errors import InputError, unknown
+from pellucid.core.results import Result
+from pellucid.core.run import Record, set_weights
+from pellucid.studies.formats import GENERAL_EXPORTS, read_checkpoint
+
+
+class Imported(Result):
+    run: str
+    study: str
+    parameters: int
+
+    def __fspath__(self) -> str:
+        """The result stands for its run wherever one is asked for."""
+        return self.run
+
+    def __str__(self) -> str:
+        return f"Imported {self.run}: {self.study}, {self.parameters:,} parameters."
+
+
+class Exported(Result):
+    out: Path
+    format: str
+    files: list[str]
+
+    def __str__(self) -> str:
+        return f"Wrote {', '.join(self.files)} to {self.out}"
+
+
+def import_run(source: str | Path, out: str | Path, *, study: str | None = None) -> Imported:
+    """Make a run of someone else's checkpoint: a path, or `hf:OWNER/REPO`."""
+    checkpoint = read_checkpoint(str(source), study and study.lower())
+    recipe = studies.get(checkpoint.study).recipe("default").restore(checkpoint.settings)
+    record = Record(
+        study=checkpoint.study,
+        recipe="default",
+        settings=recipe.dump(),
+        # Only the last name of a path: reports show it, and reports get shared.
+        imported_from=str(source) if str(source).startswith("hf:") else Path(source).resolve().name,
+    )
+    run = assemble(Path(out).expanduser(), record)
+    set_weights(run.model, checkpoint.weights, source)
+    run.create()
+    run.save_weights()
+    return Imported(run=run.name, study=record.study, parameters=run.parameters)
+
+
+def export(run: RunLike, format: str, out: str | Path) -> Exported:
+    """Write a model in an outside format, into a new or empty folder."""
+    run, out = load(run), Path(out).expanduser()
+    writers = {**GENERAL_EXPORTS, **studies.get(run.record.study).exports}
+    if format.lower() not in writers:
+        raise unknown(f"format for {run.record.study}", format, writers)
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty; choose another --out")
+    # Written aside first, so that a model that the format refuses leaves nothing behind.
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out if out.exists() else out.parent) as draft:
+        writers[format.lower()](run, Path(draft))
+        out.mkdir(exist_ok=True)
+        names = [path.replace(out / path.name).name for path in sorted(Path(draft).iterdir())]
+    return Exported(out=out, format=format.lower(), files=names)

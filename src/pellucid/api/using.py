@@ -1,0 +1,106 @@
+"""What can be done with a trained model: evaluate, predict, verify and explain.
+
+Each function passes the options that it does not know on to the run's study.
+"""
+
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pellucid import studies, verification
+from pellucid.api.runs import RunLike, load
+from pellucid.core import files
+from pellucid.core.errors import InputError
+from pellucid.core.results import Evaluation, Prediction, Result
+from pellucid.core.settings import typed_options
+from pellucid.core.verdict import Verdict
+from pellucid.report.page import framed
+from pellucid.verification.search import SECONDS, TRIES
+
+
+class Explanation(Result):
+    report: Path
+    metrics: dict[str, float]
+
+    def __str__(self) -> str:
+        return f"Wrote {self.report}"
+
+    def _repr_html_(self) -> str:
+        return framed(files.read_text(self.report))
+
+
+@torch.no_grad()
+def evaluate(run: RunLike, data: str | Path | None = None, **options: Any) -> Evaluation:
+    """Score a model on a file or folder, or on its task's own test inputs."""
+    run = load(run)
+    options = typed_options(run.task.evaluate, options)
+    path = None if data is None else Path(data).expanduser()
+    if path and not path.exists():
+        raise InputError(f"{path} does not exist; check --data")
+    began = time.perf_counter()
+    evaluation = run.task.evaluate(run.model, path, **options)
+    evaluation.seconds = time.perf_counter() - began
+    return evaluation
+
+
+@torch.no_grad()
+def predict(run: RunLike, *inputs: object, **options: Any) -> Prediction:
+    """Answer one input, given as it would be typed or as the task's own values."""
+    run = load(run)
+    options = typed_options(run.task.predict, options)
+    return run.task.predict(run.model, [_word(value) for value in inputs], **options)
+
+
+def verify(
+    run: RunLike,
+    *,
+    search: bool = False,
+    fraction: float = 1.0,
+    shard: str = "1/1",
+    seed: int = 0,
+    tries: int = TRIES,
+    seconds: float = SECONDS,
+) -> Verdict:
+    """Prove the model right, or check it on every input, or failing those search for a failure.
+
+    An exhaustive pass can be kept to a random `fraction` of the prefixes, or to one `shard`,
+    such as "2/8". A search ends when its `tries` or its `seconds` are spent.
+    """
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard {shard} is not a shard; write 2/8 for the second of eight")
+    if not 0 < fraction <= 1:
+        raise InputError(f"--fraction must be above 0 and at most 1, not {fraction}")
+    if seed < 0 or tries < 1 or not seconds > 0:
+        raise InputError("--tries and --seconds must be positive, and --seed at least 0")
+    scope = verification.Scope(fraction, seed, int(match[1]), int(match[2]))
+    return verification.verify(load(run), search, scope, tries, seconds)
+
+
+def explain(run: RunLike, out: str | Path | None = None, **options: Any) -> Explanation:
+    """Write the model's report: in its run folder, or for a shipped model in the current one."""
+    run = load(run)
+    default = Path(f"{run.folder.name}.html") if run.shipped else run.folder / "report.html"
+    path = Path(out).expanduser() if out else default
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"a report is a web page, so --out must end in .html, unlike {path}")
+    write_report = studies.get(run.record.study).explain
+    if options.get("input") is not None:
+        options["input"] = _word(options["input"])
+    options = typed_options(write_report, options)
+    with torch.no_grad():
+        report = write_report(run, **options)
+    return Explanation(report=report.save(path), metrics=report.metrics)
+
+
+def _word(value: object) -> str:
+    """A value as it would be typed."""
+    if isinstance(value, int):
+        import gmpy2  # `str` refuses an integer of more than 4,300 digits.
+
+        return gmpy2.mpz(value).digits()
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return " ".join(map(_word, value)) if isinstance(value, list | tuple) else str(value)

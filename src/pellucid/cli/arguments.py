@@ -1,0 +1,142 @@
+"""Turns a command line into a call of the function that a notebook would use.
+
+An option that is left out is not passed, so each default is stated once: in that function.
+"""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from pellucid.core.errors import InputError
+
+_RUN = "a run folder, or zoo:NAME for a shipped model"
+_STUDY_OPTIONS = "A study may take more options; its page in the docs lists them."
+
+
+class Call(NamedTuple):
+    function: str
+    arguments: list[Any]
+    options: dict[str, Any]
+    json: bool
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def parse(argv: Sequence[str]) -> Call:
+    namespace, unknown = _parser().parse_known_args(argv or ["--help"])
+    options = vars(namespace)
+    function, as_json, extras = (options.pop(key) for key in ("function", "json", "extras"))
+    arguments = [options.pop("run"), *options.pop("inputs")] if "inputs" in options else []
+    if unknown and extras is None:
+        raise InputError(f"unknown argument {unknown[0]}; see `pellucid {argv[0]} --help`")
+    if unknown:
+        pairs = _pairs(unknown)
+        options |= {"settings": pairs} if extras == "settings" else pairs
+    return Call(function, arguments, options, as_json)
+
+
+def _pairs(words: list[str]) -> dict[str, str]:
+    """`--name value`, `--name=value` and `--flag`, for options that only a study knows."""
+    pairs, name = {}, None
+    for word in words:
+        if match := re.fullmatch(r"--([\w.-]+)(?:=(.*))?", word, re.S):
+            name = match[1].replace("-", "_").lower()
+            pairs[name] = "true" if match[2] is None else match[2]
+            name = name if match[2] is None else None
+        elif name:
+            pairs[name], name = word, None
+        else:
+            raise InputError(f"unexpected argument {word}; put it after the option it belongs to")
+    return pairs
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="pellucid",
+        description="Train small neural networks, verify whether they are really right, "
+        "and explain how they work. Start with `pellucid demo`.",
+        epilog="Exit status: 0 fine, 1 a counterexample or a failed check, 2 bad input.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: str, about: str, extras: str | None = None) -> Any:
+        """Adds a command, and returns the function that adds an argument to it."""
+        epilogs = {
+            "options": _STUDY_OPTIONS,
+            "settings": "Change any setting with --model.FIELD, --task.FIELD or --train.FIELD; "
+            "`pellucid list STUDY` shows them all.",
+        }
+        sub = commands.add_parser(
+            name,
+            help=about,
+            description=about,
+            epilog=epilogs.get(extras or ""),
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+        sub.add_argument("--json", action="store_true", default=False, help="print one JSON object")
+        sub.set_defaults(function=function, extras=extras)
+        return sub.add_argument
+
+    def training_options(add: Any) -> None:
+        add("--data", metavar="PATH", help="training data, for a study that reads any")
+        add("--device", metavar="D", help="cpu (the default), cuda or cuda:N")
+        add("--wandb", action="store_true", help="also log to Weights & Biases")
+
+    add = command("demo", "demo", "train, verify and explain a small model")
+    add("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
+    add("--seed", type=int, metavar="N")
+
+    add = command("list", "catalogue", "show the studies, their recipes and the shipped models")
+    add("study", nargs="?", metavar="STUDY", help="show this study's settings instead")
+    add("--recipe", metavar="NAME")
+
+    add = command("train", "train", "train a model into a new run folder", "settings")
+    add("study", metavar="STUDY", help="a name from `pellucid list`")
+    add("--recipe", metavar="NAME", help="default: default")
+    add("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
+    add("--seed", type=int, metavar="N", help="default: 0")
+    add("--steps", type=int, metavar="N", help="default: the recipe's")
+    training_options(add)
+
+    add = command("resume", "resume", "go on with a training that stopped")
+    add("run", metavar="RUN", help="a run folder")
+    training_options(add)
+
+    add = command("eval", "evaluate", "score a model", "options")
+    add("run", metavar="RUN", help=_RUN)
+    add("--data", metavar="PATH", help="a file or folder to score (default: the task's own)")
+
+    add = command("predict", "predict", "answer one input", "options")
+    add("run", metavar="RUN", help=_RUN)
+    add("inputs", nargs="+", metavar="INPUT")
+
+    add = command("verify", "verify", "prove a model right, or check it on every input")
+    add("run", metavar="RUN", help=_RUN)
+    add("--search", action="store_true", help="only hunt for failures, for some seconds")
+    add("--tries", type=int, metavar="N", help="end a search after this many inputs")
+    add("--seconds", type=float, metavar="S", help="end a search after this long")
+    add("--fraction", type=float, metavar="F", help="check a random share of the prefixes")
+    add("--shard", metavar="I/N", help="check one of N shards; a later plain verify merges them")
+    add("--seed", type=int, metavar="N", help="for --search and --fraction")
+
+    add = command("explain", "explain", "write a report on how a model works", "options")
+    add("run", metavar="RUN", help=_RUN)
+    add("--out", metavar="FILE", help="default: report.html in the run folder")
+    add("--input", nargs="+", metavar="INPUT", help="the input to look into")
+    add("--data", metavar="PATH", help="data to measure on, for a study that reads any")
+
+    add = command("import", "import_run", "make a run of someone else's checkpoint")
+    add("source", metavar="SOURCE", help="a checkpoint's folder or file, or hf:OWNER/REPO")
+    add("--out", metavar="DIR", required=True)
+    add("--study", metavar="STUDY", help="default: recognised from the checkpoint")
+
+    add = command("export", "export", "write a model in an outside format")
+    add("run", metavar="RUN", help=_RUN)
+    add("--format", required=True, metavar="NAME", help="puzzle, transformer-lens or modchallenge")
+    add("--out", metavar="DIR", required=True)
+    return parser

@@ -1,0 +1,1 @@
+"""What every other part builds on: tasks, taps, runs and errors."""

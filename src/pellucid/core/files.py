@@ -1,0 +1,94 @@
+"""Reading and writing files so that a crash loses nothing and a bad file gets a clear line."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from pellucid.core.errors import InputError
+from pellucid.core.settings import first_problem
+
+Document = TypeVar("Document", bound=BaseModel)
+
+
+def cache_folder() -> Path:
+    """Where downloads, and results for shipped models, are kept."""
+    return Path(os.environ.get("PELLUCID_CACHE") or platformdirs.user_cache_path("pellucid"))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which replaces `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist; check the path") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_json(path: Path, kind: type[Document]) -> Document:
+    try:
+        return kind.model_validate_json(read_text(path))
+    except ValidationError as error:
+        raise InputError(f"{path}: {first_problem(error)}") from None
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
+    # Cloning lets tied weights be stored under both of their names.
+    copies = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.torch.save(copies, notes))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """A safetensors file's tensors and notes."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing; restore it from a copy")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+    except safetensors.SafetensorError:
+        raise InputError(f"{path} is truncated or damaged; restore it from a copy") from None
+
+
+def read_state_dict(path: Path) -> dict[str, Tensor]:
+    """A state dict that `torch.save` wrote, on any device, without running code from it."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing; check the path")
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # A damaged pickle can raise nearly anything.
+        raise InputError(
+            f"{path} is truncated, or holds more than tensors; save the model's state_dict() again"
+        ) from None
+    if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):
+        raise InputError(f"{path} is not a state dict; save the model's state_dict()")
+    return dict(state)

@@ -1,0 +1,96 @@
+"""A recipe: everything but the seed that decides what training produces."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from pellucid.core.errors import unknown
+from pellucid.core.settings import Settings
+from pellucid.core.task import Task
+
+SECTIONS = ("task", "model", "train")
+
+
+class TaskSettings(Settings):
+    @abstractmethod
+    def build(self) -> Task:
+        """The task. This must be cheap: data is read in `Task.prepare`."""
+
+
+class ModelSettings(Settings):
+    @abstractmethod
+    def build(self, task: Any) -> nn.Module:
+        """A model for the task, with random weights."""
+
+
+class TrainSettings(Settings):
+    steps: int = Field(1000, ge=0, le=10**9)
+    batch_size: int = Field(256, ge=1, le=2**17)
+    """Examples in a step, however many pieces it is computed in."""
+    accumulate: int = Field(1, ge=1)
+    """Compute each batch in this many pieces, to save memory."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` is Muon on the hidden matrices and AdamW on the rest."""
+    lr: float = Field(1e-3, ge=0)
+    """AdamW's peak learning rate."""
+    muon_lr: float = Field(0.02, ge=0)
+    momentum: float = Field(0.95, ge=0, lt=1)
+    """Muon's momentum."""
+    beta1: float = Field(0.9, ge=0, lt=1)
+    beta2: float = Field(0.999, ge=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0)
+    """Decoupled, and applied to matrices only."""
+    schedule: Literal["constant", "linear", "cosine"] = "cosine"
+    warmup: float = Field(0.0, ge=0, le=1)
+    """The share of the steps over which the learning rate rises."""
+    hold: float = Field(0.0, ge=0, lt=1)
+    """The share of the steps that pass before it starts to fall."""
+    clip: float = Field(0.0, ge=0)
+    """The largest gradient norm; 0 for no clipping."""
+    attempt_steps: int = Field(0, ge=0)
+    """For a task that reviews its training: start afresh after this many steps; 0 for never."""
+    hard_share: float = Field(0.0, ge=0, lt=1)
+    """The share of each batch that comes from the counterexample search."""
+    hard_pool: int = Field(512, ge=1, le=2**17)
+    """How many low-margin inputs that search keeps."""
+    search_every: int = Field(20, ge=1)
+    logs: int = Field(40, ge=1)
+    """How many times to measure the model and write a line of metrics."""
+    snapshots: int = Field(6, ge=0, le=1000)
+    """How many sets of weights to keep from along the way, at steps that double."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    task: TaskSettings
+    model: ModelSettings
+    train: TrainSettings
+
+    def override(self, changes: Mapping[str, Any]) -> "Recipe":
+        """Apply changes such as `{"model.layers": 2}`. Values may be text."""
+        values = self.dump()
+        for key, value in changes.items():
+            section, _, name = key.partition(".")
+            if section not in values:
+                known = (f"{part}.{field}" for part in SECTIONS for field in values[part])
+                raise unknown("setting", key, known)
+            values[section][name] = value
+        return self.restore(values)
+
+    def dump(self) -> dict[str, dict[str, Any]]:
+        return {section: getattr(self, section).model_dump(mode="json") for section in SECTIONS}
+
+    def restore(self, values: Mapping[str, Mapping[str, Any]]) -> "Recipe":
+        """A recipe with this one's kinds of settings and the given values."""
+        return Recipe(*(getattr(self, s).parse(values.get(s, {}), f"{s}.") for s in SECTIONS))
+
+    def new_model(self, task: Task, seed: int) -> nn.Module:
+        """Random weights that depend on the seed alone, leaving PyTorch's generator as it was."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self.model.build(task).eval()

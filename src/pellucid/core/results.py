@@ -1,0 +1,99 @@
+"""What commands return: values that print for people and serialise for programs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import sqrt
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+_Z_95 = 1.959964
+
+
+class Result(BaseModel):
+    """`str()` is what a command prints, and the fields are its `--json`."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    @property
+    def failed(self) -> bool:
+        """Whether the command ends with status 1."""
+        return False
+
+
+class Interval(BaseModel):
+    """A 95% confidence interval from a sample of `n`."""
+
+    low: float
+    high: float
+    n: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """A sampled share: `hits` out of `n` independent draws."""
+
+    hits: float
+    n: int
+
+    @property
+    def value(self) -> float:
+        return self.hits / self.n
+
+    def interval(self) -> Interval:
+        """Wilson's score interval, which stays sensible at 0% and 100%."""
+        widening = _Z_95**2 / self.n
+        centre = (self.value + widening / 2) / (1 + widening)
+        half = sqrt(widening * self.value * (1 - self.value) + widening**2 / 4) / (1 + widening)
+        low = 0.0 if self.hits == 0 else centre - half
+        high = 1.0 if self.hits == self.n else centre + half
+        return Interval(low=low, high=high, n=self.n)
+
+
+class Evaluation(Result):
+    examples: int
+    source: str
+    """What was scored, such as "the test split"."""
+    metrics: dict[str, float]
+    intervals: dict[str, Interval] = {}
+    seconds: float = 0.0
+
+    @classmethod
+    def of(cls, examples: int, source: str, metrics: Mapping[str, float | Share]) -> Self:
+        """Give a sampled metric as a `Share`, and it gets its sample size and interval."""
+        return cls(
+            examples=examples,
+            source=source,
+            metrics={k: v.value if isinstance(v, Share) else v for k, v in metrics.items()},
+            intervals={k: v.interval() for k, v in metrics.items() if isinstance(v, Share)},
+        )
+
+    def __str__(self) -> str:
+        width = max(map(len, self.metrics))
+        lines = [f"Scored {self.examples:,} examples: {self.source}."]
+        for name, value in self.metrics.items():
+            line = f"  {name:<{width}}  {value:<8.6g}"
+            if span := self.intervals.get(name):
+                line += f"  95% interval {span.low:.4f} to {span.high:.4f}, n = {span.n:,}"
+            lines.append(line.rstrip())
+        return "\n".join(lines)
+
+
+class Prediction(Result):
+    output: Any
+    expected: Any = None
+    """The right answer, where the task knows it."""
+
+    def __str__(self) -> str:
+        if self.expected is None or self.output == self.expected:
+            return str(self.output)
+        return f"{self.output} (wrong: the answer is {self.expected})"
+
+
+def percent(share: float) -> str:
+    """A share in words that never rounds a near miss up to 100%, or a rare event down to 0%."""
+    for decimals in range(1, 12):
+        text = f"{share:.{decimals}%}"
+        if share in (0, 1) or float(text[:-1]) not in (0, 100):
+            break
+    return text.replace(".0%", "%")

@@ -1,0 +1,171 @@
+"""A run is a folder: its record, weights, metrics and results. Opening it runs no code from it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import BaseModel, Field
+from torch import Tensor, nn
+
+from pellucid.core import files
+from pellucid.core.errors import InputError
+from pellucid.core.recipe import Recipe
+from pellucid.core.task import Task
+
+FORMAT = 1
+ZOO = Path(__file__).parents[1] / "zoo"
+
+RECORD = "run.json"
+WEIGHTS = "weights.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+METRICS = "metrics.jsonl"
+SNAPSHOTS = "snapshots"
+RESULTS = "results"
+
+
+class Stamp(BaseModel):
+    """The part of `run.json` that every format version has."""
+
+    format: int = FORMAT
+    pellucid: str = Field(default_factory=lambda: version("pellucid"))
+
+
+class Record(Stamp):
+    """The contents of `run.json`."""
+
+    study: str
+    recipe: str
+    seed: int = 0
+    settings: dict[str, dict[str, Any]]
+    data: Path | None = None
+    imported_from: str | None = None
+
+
+def read_record(folder: Path) -> Record:
+    if not (folder / RECORD).is_file():
+        raise InputError(f"{folder} is not a run: it has no {RECORD}; train or import one first")
+    stamp = files.read_json(folder / RECORD, Stamp)
+    if stamp.format > FORMAT:
+        raise InputError(
+            f"{folder} is in run format {stamp.format}; open it with Pellucid {stamp.pellucid} "
+            "or newer"
+        )
+    return files.read_json(folder / RECORD, Record)
+
+
+def weights_hash(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.state_dict().items()):
+        digest.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
+        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+def set_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
+    """Load weights, or name the first one that does not fit."""
+    needed = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
+    for name in sorted(needed.keys() | found.keys()):
+        if needed.get(name) != found.get(name):
+            raise InputError(
+                f"{source} does not fit its configuration: {name} is {found.get(name, 'missing')}"
+                f" but should be {needed.get(name, 'absent')}"
+            )
+    model.load_state_dict(weights)
+
+
+@dataclass(repr=False)
+class Run:
+    folder: Path
+    record: Record
+    recipe: Recipe
+    task: Task
+    model: nn.Module
+    step: int = 0
+    """How many steps of training the weights have had."""
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name}: {self.record.study}, {self.parameters:,} parameters>"
+
+    @property
+    def shipped(self) -> bool:
+        return self.folder.resolve().parent == ZOO.resolve()
+
+    @property
+    def name(self) -> str:
+        return f"zoo:{self.folder.name}" if self.shipped else str(self.folder)
+
+    @property
+    def parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.model.parameters())
+
+    def require_vacant(self) -> None:
+        if self.folder.is_file():
+            raise InputError(f"{self.folder} is a file; give --out a folder")
+        for name in (RECORD, WEIGHTS, CHECKPOINT, METRICS, SNAPSHOTS):
+            if (self.folder / name).exists():
+                raise InputError(f"{self.folder} already holds a run; choose another --out")
+
+    def create(self) -> None:
+        """Claim the folder by writing the record."""
+        self.require_vacant()
+        files.write_text(self.folder / RECORD, self.record.model_dump_json(indent=2) + "\n")
+
+    def save_weights(self, finished: bool = True) -> None:
+        state = self.model.state_dict()
+        notes = json.dumps({"step": self.step, "finished": finished})
+        files.write_tensors(self.folder / WEIGHTS, state, training=notes)
+
+    def load_weights(self) -> bool:
+        """Read the weights into the model, and say whether their training finished."""
+        weights, notes = files.read_tensors(self.folder / WEIGHTS)
+        set_weights(self.model, weights, self.folder / WEIGHTS)
+        training = json.loads(notes.get("training", "{}"))
+        self.step = training.get("step", 0)
+        return bool(training.get("finished", True))
+
+    def history(self) -> list[dict[str, float]]:
+        """The lines of `metrics.jsonl` up to the weights' step."""
+        path = self.folder / METRICS
+        # A line counts once its newline is there: a kill can leave half of one.
+        lines = files.read_text(path).split("\n")[:-1] if path.exists() else []
+        try:
+            rows = [json.loads(line) for line in lines if line.strip()]
+            return [row for row in rows if row["step"] <= self.step]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged; restore it, or remove it") from None
+
+    def snapshot_path(self, step: int) -> Path:
+        return self.folder / SNAPSHOTS / f"{step}.safetensors"
+
+    def snapshot_steps(self) -> list[int]:
+        stems = (path.stem for path in (self.folder / SNAPSHOTS).glob("*.safetensors"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def snapshot(self, step: int) -> nn.Module:
+        """The model as it was at one of `snapshot_steps()`."""
+        model = self.recipe.new_model(self.task, self.record.seed)
+        path = self.snapshot_path(step)
+        set_weights(model, files.read_tensors(path)[0], path)
+        return model
+
+    def results_folder(self) -> Path:
+        """Results are filed under the hash of the weights in memory, so none can go stale."""
+        home = files.cache_folder() / "zoo" / self.folder.name if self.shipped else self.folder
+        return home / RESULTS / weights_hash(self.model)[:16]
+
+    def save_result(self, name: str, result: BaseModel) -> None:
+        files.write_text(self.results_folder() / f"{name}.json", result.model_dump_json() + "\n")
+
+    def result(self, name: str, kind: type[files.Document]) -> files.Document | None:
+        """A stored result for the present weights, if there is one."""
+        written = self.results_folder()
+        for folder in (written, self.folder / RESULTS / written.name):
+            if (path := folder / f"{name}.json").exists():
+                return files.read_json(path, kind)
+        return None

@@ -1,0 +1,136 @@
+"""A task owns meaning: it samples batches, gives the loss, and scores a plain callable.
+
+What only some tasks have is a protocol of its own, which a task meets by having the methods.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pellucid.core.errors import InputError
+from pellucid.core.results import Evaluation, Prediction
+from pellucid.core.verdict import Counterexample, Verdict
+
+Batch = dict[str, Tensor]
+"""Every tensor has the examples on its first axis, so that a batch can be split."""
+
+Model = Callable[..., Any]
+"""A module, or anything that is called as it is: a module with a tap bound, for example."""
+
+Inputs = NDArray[Any]
+"""Integers, one row for each input and one column for each of its slots."""
+
+
+class Task(ABC):
+    """Keyword-only parameters of `evaluate` and `predict` become options of those commands."""
+
+    def prepare(self, data: Path | None) -> None:
+        """Read the training data, if the task has any. Called once, before training."""
+        if data is not None:
+            raise InputError("this study makes its own training data; leave out --data")
+
+    @abstractmethod
+    def sample(self, n: int, rng: np.random.Generator, progress: float) -> Batch:
+        """A training batch that depends on the arguments alone. `progress` runs from 0 to 1."""
+
+    @abstractmethod
+    def loss(self, model: Model, batch: Batch) -> Tensor:
+        """The mean over the batch's examples."""
+
+    @abstractmethod
+    def monitor(self, model: Model) -> dict[str, float]:
+        """A few cheap metrics for the training curves. Never from a test split."""
+
+    @abstractmethod
+    def evaluate(self, model: Model, data: Path | None = None) -> Evaluation:
+        """Score the model on `data`, or on the task's own test inputs."""
+
+    @abstractmethod
+    def predict(self, model: Model, words: Sequence[str]) -> Prediction:
+        """Answer one input, given as the words that a user typed."""
+
+
+@runtime_checkable
+class Tokenized(Protocol):
+    """A task whose inputs are token sequences, so that the residual stack can learn it."""
+
+    @property
+    def vocabulary(self) -> Sequence[str]:
+        """Each input token's label."""
+
+    @property
+    def output_vocabulary(self) -> Sequence[str]: ...
+
+    @property
+    def context(self) -> int:
+        """The length of the longest sequence."""
+
+
+@runtime_checkable
+class Reviewing(Protocol):
+    """A task that can tell when training has reached its goal, or never will."""
+
+    def review(self, model: Model, progress: float) -> Literal["go on", "done", "restart"]: ...
+
+
+@runtime_checkable
+class Provable(Protocol):
+    def prove(self, model: Model) -> Verdict | None:
+        """A proof or a counterexample; None for a model that the method does not apply to."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a model did on each of some inputs."""
+
+    correct: NDArray[np.bool_]
+    margin: NDArray[Any]
+    """How far the right answer leads its best rival: negative when it trails."""
+    flaws: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """Faults that are counted apart from wrong answers."""
+
+
+class Checkable(Protocol):
+    @property
+    def covers(self) -> Sequence[str]:
+        """The outputs that `Outcome.correct` is about."""
+
+    def check(self, model: Model, inputs: Inputs) -> Outcome:
+        """Run the model on any number of inputs, in bounded memory."""
+
+    def describe(self, model: Model, inputs: Inputs) -> list[Counterexample]:
+        """The inputs, and their answers, in the task's own values."""
+
+
+@runtime_checkable
+class Searchable(Checkable, Protocol):
+    """A task whose inputs can be drawn and varied, so that failures can be hunted."""
+
+    def sample_inputs(self, n: int, rng: np.random.Generator) -> Inputs: ...
+
+    def mutate(self, inputs: Inputs, rng: np.random.Generator) -> Inputs:
+        """A valid neighbour of each input."""
+
+    def batch(self, inputs: Inputs) -> Batch:
+        """The inputs as a training batch."""
+
+
+@runtime_checkable
+class Enumerable(Checkable, Protocol):
+    """A task with a finite domain: slot `i` holds any of `range(slots[i])`."""
+
+    @property
+    def slots(self) -> tuple[int, ...]: ...
+
+    @property
+    def map_axes(self) -> dict[str, int]:
+        """The name and size of the rows, then the columns, of the map of margins."""
+
+    def locate(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
+        """Each input's row and column on that map."""

@@ -1,0 +1,93 @@
+"""The result of verification, whatever the method."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from pellucid.core.results import Result
+
+_PRINTED = 10
+
+
+class Counterexample(BaseModel):
+    input: Any
+    expected: Any
+    got: Any
+    margin: float | None = None
+
+    def __str__(self) -> str:
+        margin = "" if self.margin is None else f" (margin {self.margin:.4g})"
+        return f"{self.input}: expected {self.expected}, got {self.got}{margin}"
+
+
+class MarginMap(BaseModel):
+    """The domain in cells, each with its smallest margin (None if empty) and its failures."""
+
+    rows: str
+    columns: str
+    margins: list[list[float | None]]
+    failures: list[list[int]]
+
+
+class Verdict(Result):
+    method: Literal["exhaustive", "proof", "search"]
+    checked: int
+    failures: int
+    min_margin: float | None
+    seconds: float = 0.0
+    counterexamples: list[Counterexample] = []
+    """The worst failures, worst first."""
+    closest: list[Counterexample] = []
+    """The inputs with the smallest margins, where none failed."""
+    domain: int | None = None
+    """How many inputs there are. An exhaustive pass that checked fewer was partial."""
+    covers: list[str] = []
+    flaws: dict[str, int] = {}
+    """Faults that are counted apart from `failures`."""
+    claim: str = ""
+    """What a proof establishes, such as "exact at every width"."""
+    notes: list[str] = []
+    weights: str = ""
+    """The hash of the weights that were checked."""
+    map: MarginMap | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.failures > 0
+
+    @property
+    def complete(self) -> bool:
+        """Whether the verdict speaks of every input."""
+        return self.method == "proof" or (
+            self.method == "exhaustive" and self.checked == self.domain
+        )
+
+    @property
+    def headline(self) -> str:
+        failures = f"{self.failures:,} failure{'s' * (self.failures != 1)}"
+        if self.method == "proof":
+            return f"Refuted: not {self.claim}" if self.failed else f"Proved: {self.claim}"
+        if self.method == "search":
+            if self.failed:
+                return f"Search found {failures} in {self.checked:,} tries"
+            return f"None found in {self.checked:,} tries; search guarantees nothing"
+        if not self.complete:
+            return f"Partial pass: {failures} in {self.checked:,} of {self.domain:,} inputs"
+        if self.failed:
+            return f"Not right: {failures} in all {self.checked:,} inputs"
+        return f"Verified: right on all {self.checked:,} inputs"
+
+    @property
+    def details(self) -> list[str]:
+        lines = [f"Outputs covered: {', '.join(self.covers)}."] if self.covers else []
+        if self.min_margin is not None:
+            lines.append(f"Smallest margin: {self.min_margin:.4g}.")
+        lines += [f"Counted apart, {flaw}: {count:,}." for flaw, count in self.flaws.items()]
+        return lines + self.notes
+
+    def __str__(self) -> str:
+        lines = [f"{self.headline} ({self.seconds:.1f} s).", *self.details]
+        if worst := self.counterexamples[:_PRINTED] or self.closest[:3]:
+            lines.append("Worst failures:" if self.failed else "Closest calls:")
+            lines += [f"  {example}" for example in worst]
+        return "\n".join(lines)

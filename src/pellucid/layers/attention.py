@@ -1,0 +1,108 @@
+"""Multi-head attention (Vaswani et al. 2017, section 3.2)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pellucid.core.errors import InputError
+from pellucid.core.taps import NO_TAP, Tap
+
+_PER_HEAD = "batch position head d_head"
+_SCORES = "batch head query key"
+
+
+class MultiHeadAttention(nn.Module):
+    """The one attention in every model.
+
+    `causal` hides later keys, taking the queries to be the last positions. `d_head` frees the
+    head size from `d_model / num_heads`. With `num_kv_heads`, each key and value head serves a
+    group of consecutive query heads.
+
+    Sites: `q`, `k`, `v`, `attn_scores`, `pattern`, `z`, and `result`, each head's output
+    without `W_o`'s bias.
+    """
+
+    def __init__(
+        self,
+        d_model: int,
+        num_heads: int,
+        *,
+        causal: bool = False,
+        bias: bool = True,
+        d_head: int | None = None,
+        num_kv_heads: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if num_heads < 1 or (not d_head and d_model % num_heads):
+            raise InputError(f"{num_heads} heads do not divide a width of {d_model}; change one")
+        self.num_heads = num_heads
+        self.num_kv_heads = num_kv_heads or num_heads
+        if num_heads % self.num_kv_heads:
+            raise InputError(f"{num_kv_heads} key heads do not divide {num_heads} heads")
+        self.d_head = d_head or d_model // num_heads
+        self.causal = causal
+        self.dropout = dropout
+        self.W_q = nn.Linear(d_model, num_heads * self.d_head, bias)
+        self.W_k = nn.Linear(d_model, self.num_kv_heads * self.d_head, bias)
+        self.W_v = nn.Linear(d_model, self.num_kv_heads * self.d_head, bias)
+        self.W_o = nn.Linear(num_heads * self.d_head, d_model, bias)
+
+    def forward(
+        self,
+        Q: Tensor,
+        K: Tensor,
+        V: Tensor,
+        *,
+        score_bias: Tensor | None = None,
+        tap: Tap = NO_TAP,
+    ) -> Tensor:
+        """Map `(batch, query, d_model)` to the same shape, given `(batch, key, d_model)` twice.
+
+        `score_bias` broadcasts to `(batch, head, query, key)`; minus infinity masks a key.
+        """
+        q = tap("q", self._split(self.W_q(Q)), _PER_HEAD)
+        k = tap("k", self._split(self.W_k(K)), _PER_HEAD)
+        v = tap("v", self._split(self.W_v(V)), _PER_HEAD)
+        q, k, v = (x.transpose(-3, -2) for x in (q, k, v))
+        if self.causal:
+            queries, keys = q.shape[-2], k.shape[-2]
+            future = q.new_full((queries, keys), -torch.inf).triu(keys - queries + 1)
+            score_bias = future if score_bias is None else score_bias + future
+
+        dropout = self.dropout if self.training else 0.0
+        if tap.wants("attn_scores") or tap.wants("pattern"):
+            z = attend(q, k, v, score_bias, dropout, tap)
+        else:
+            grouped = self.num_kv_heads != self.num_heads
+            z = F.scaled_dot_product_attention(q, k, v, score_bias, dropout, enable_gqa=grouped)
+        return self._merge(tap("z", z.transpose(-3, -2), _PER_HEAD), tap)
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (-1, self.d_head))
+
+    def _merge(self, z: Tensor, tap: Tap) -> Tensor:
+        if not tap.wants("result"):
+            return self.W_o(z.flatten(-2))
+        result = torch.einsum("...hd,mhd->...hm", z, self._split(self.W_o.weight))
+        output = tap("result", result, "batch position head d_model").sum(-2)
+        return output if self.W_o.bias is None else output + self.W_o.bias
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    score_bias: Tensor | None = None,
+    dropout: float = 0.0,
+    tap: Tap = NO_TAP,
+) -> Tensor:
+    """Equation 1 written out, on `(batch, head, position, d_head)`. The fused kernel equals it."""
+    if (group := q.shape[-3] // k.shape[-3]) > 1:
+        k, v = k.repeat_interleave(group, -3), v.repeat_interleave(group, -3)
+    scores = q @ k.mT / q.shape[-1] ** 0.5
+    if score_bias is not None:
+        scores = scores + score_bias
+    scores = tap("attn_scores", scores, _SCORES)
+    pattern = tap("pattern", scores.softmax(-1), _SCORES)
+    return F.dropout(pattern, dropout) @ v

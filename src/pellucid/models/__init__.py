@@ -1,0 +1,1 @@
+"""Models that serve more than one study."""

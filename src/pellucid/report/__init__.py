@@ -1,0 +1,21 @@
+"""A report is data: typed blocks, which one renderer writes as one self-contained HTML file."""
+
+from pellucid.report.blocks import Banner, Figures, Prose, Row, Section, Stepper, Table
+from pellucid.report.charts import Bars, Chart, Curve, Heatmap
+from pellucid.report.page import Block, Report
+
+__all__ = [
+    "Banner",
+    "Bars",
+    "Block",
+    "Chart",
+    "Curve",
+    "Figures",
+    "Heatmap",
+    "Prose",
+    "Report",
+    "Row",
+    "Section",
+    "Stepper",
+    "Table",
+]

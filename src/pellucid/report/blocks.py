@@ -1,0 +1,91 @@
+"""The blocks that hold words, and those that arrange other blocks."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pellucid.report.page import Block
+
+
+@dataclass(repr=False)
+class Prose(Block):
+    """Paragraphs, split at blank lines. `code` and **bold** work; everything else stays text."""
+
+    text: str
+    template = "prose.html"
+
+
+@dataclass(repr=False)
+class Banner(Block):
+    """A finding that the reader must not miss."""
+
+    headline: str
+    details: Sequence[str] = ()
+    tone: Literal["good", "bad", "neutral"] = "neutral"
+    template = "banner.html"
+
+
+@dataclass(repr=False)
+class Figures(Block):
+    """A strip of headline numbers, by label."""
+
+    values: Mapping[str, str]
+    template = "figures.html"
+
+
+@dataclass(repr=False)
+class Table(Block):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    caption: str = ""
+    template = "table.html"
+
+    def cells(self) -> list[list[str]]:
+        return [[_text(value) for value in row] for row in self.rows]
+
+    def numeric(self) -> list[bool]:
+        """Which columns to align on the right."""
+        columns = zip(self.columns, *self.cells(), strict=True)
+        return [all(re.fullmatch(r"[-+−\d.,e% ]*", cell) for cell in c[1:]) for c in columns]
+
+
+@dataclass(repr=False)
+class Section(Block):
+    title: str
+    blocks: Sequence[Block]
+    template = "section.html"
+
+    def children(self) -> Sequence[Block]:
+        return self.blocks
+
+
+@dataclass(repr=False)
+class Row(Block):
+    """Blocks side by side, which wrap on a narrow screen."""
+
+    blocks: Sequence[Block]
+    template = "row.html"
+
+    def children(self) -> Sequence[Block]:
+        return self.blocks
+
+
+@dataclass(repr=False)
+class Stepper(Block):
+    """One labelled frame at a time: tabs for a few, a slider for many."""
+
+    frames: Mapping[str, Block]
+    template = "stepper.html"
+    assets = ("stepper.js",)
+
+    def children(self) -> Sequence[Block]:
+        return list(self.frames.values())
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "" if value is None else str(value)

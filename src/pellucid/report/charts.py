@@ -1,0 +1,198 @@
+"""Blocks that draw numbers. Each can also be saved as SVG or PDF, for a paper."""
+
+import io
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from markupsafe import Markup
+from numpy.typing import ArrayLike
+
+from pellucid.core import files
+from pellucid.core.errors import InputError
+from pellucid.report.page import Block
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The light theme's colours. In a page each becomes its CSS variable, so a chart follows the theme.
+COLOURS = {
+    "ink": "#1c2430",
+    "muted": "#5d6877",
+    "line": "#dde2e9",
+    "surface": "#ffffff",
+    "series-0": "#2563c9",
+    "series-1": "#d9611a",
+    "series-2": "#16875a",
+    "series-3": "#8a4fcf",
+    "series-4": "#c2366b",
+    "series-5": "#8a7410",
+}
+SERIES = [colour for name, colour in COLOURS.items() if name.startswith("series")]
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 10,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "pellucid",
+    "text.parse_math": False,
+    "text.color": COLOURS["ink"],
+    "axes.labelcolor": COLOURS["muted"],
+    "axes.edgecolor": COLOURS["line"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": COLOURS["line"],
+    "xtick.color": COLOURS["muted"],
+    "ytick.color": COLOURS["muted"],
+    "legend.frameon": False,
+}
+
+
+@dataclass(repr=False)
+class Chart(Block, ABC):
+    """A figure that Matplotlib draws. A subclass that keeps to `COLOURS` suits both themes."""
+
+    _: KW_ONLY
+    title: str = ""
+    x_label: str = ""
+    y_label: str = ""
+    caption: str = ""
+    size: tuple[float, float] = (4.8, 3.0)
+    """In inches."""
+    template = "chart.html"
+
+    @abstractmethod
+    def draw(self, axes: "Axes") -> None: ...
+
+    def save(self, path: str | Path) -> Path:
+        """Write the figure in the format of the path's suffix: `.svg`, `.pdf` or `.png`."""
+        path = Path(path)
+        if path.suffix.lower() not in (".svg", ".pdf", ".png"):
+            raise InputError(f"cannot save a figure as {path.name}; use .svg, .pdf or .png")
+        with files.replacing(path) as draft:
+            draft.write_bytes(self._render(path.suffix[1:].lower(), self.title))
+        return path
+
+    def svg(self) -> Markup:
+        text = self._render("svg", title="").decode()
+        # Its style sheet would reach the whole page, and its metadata names web addresses.
+        text = re.sub(r"<(metadata|style)\b.*?</\1>", "", text[text.index("<svg") :], flags=re.S)
+        for name, colour in COLOURS.items():
+            text = text.replace(f": {colour}", f": var(--{name})")
+        return Markup(text)
+
+    def _render(self, kind: str, title: str) -> bytes:
+        import matplotlib  # Slow to import, and most commands draw nothing.
+        from matplotlib.figure import Figure
+
+        with matplotlib.rc_context(_STYLE):
+            axes = Figure(self.size, layout="constrained").add_subplot()
+            axes.set(title=title, xlabel=self.x_label, ylabel=self.y_label)
+            self.draw(axes)
+            buffer = io.BytesIO()
+            assert isinstance(axes.figure, Figure)
+            axes.figure.savefig(buffer, format=kind, transparent=True, dpi=200)
+        return buffer.getvalue()
+
+
+@dataclass(repr=False)
+class Curve(Chart):
+    """Named lines over one list of x values."""
+
+    x: ArrayLike
+    lines: Mapping[str, ArrayLike]
+    log_x: bool = False
+    log_y: bool = False
+
+    def draw(self, axes: "Axes") -> None:
+        marker = "o" if np.size(self.x) <= 16 else None
+        for index, (name, y) in enumerate(self.lines.items()):
+            colour, dashes = SERIES[index % len(SERIES)], "--" if index >= len(SERIES) else "-"
+            axes.plot(self.x, y, dashes, label=name, color=colour, marker=marker, markersize=3.5)
+        for logarithmic, set_scale, axis in (
+            (self.log_x, axes.set_xscale, axes.xaxis),
+            (self.log_y, axes.set_yscale, axes.yaxis),
+        ):
+            if logarithmic:
+                set_scale("log")
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
+        axes.grid(axis="y")
+        if len(self.lines) > 1:
+            axes.legend()
+
+
+@dataclass(repr=False)
+class Bars(Chart):
+    """Named series of bars over shared labels."""
+
+    labels: Sequence[str]
+    series: Mapping[str, ArrayLike]
+
+    def draw(self, axes: "Axes") -> None:
+        places, width = np.arange(len(self.labels)), 0.8 / len(self.series)
+        for index, (name, heights) in enumerate(self.series.items()):
+            centres = places - 0.4 + (index + 0.5) * width
+            axes.bar(centres, heights, width, label=name, color=SERIES[index % len(SERIES)])
+        crowded = len(self.labels) * max(map(len, self.labels)) > 11 * self.size[0]
+        axes.set_xticks(places, self.labels, rotation=90 if crowded else 0)
+        axes.grid(axis="y")
+        if len(self.series) > 1:
+            axes.legend()
+
+
+@dataclass(repr=False)
+class Heatmap(Chart):
+    """A matrix whose cells show their values on hover. NaN is blank; negative is another colour."""
+
+    values: ArrayLike
+    rows: Sequence[str]
+    columns: Sequence[str]
+    limit: float | None = None
+    """The magnitude that gets the full colour: by default, the largest."""
+    shades: ArrayLike | None = None
+    """What to colour by, if not the values themselves."""
+    template = "heatmap.html"
+    assets = ("heatmap.css", "heatmap.js")
+
+    def strengths(self) -> np.ndarray:
+        """Each cell's colour, from -1 to 1."""
+        shades = np.asarray(self.values if self.shades is None else self.shades, float)
+        limit = self.limit or np.abs(shades[np.isfinite(shades)]).max(initial=0) or 1
+        return np.clip(shades / limit, -1, 1)
+
+    def data(self) -> dict[str, Any]:
+        def listed(matrix: np.ndarray, digits: int) -> list[list[float | None]]:
+            return [
+                [float(f"{x:.{digits}g}") if math.isfinite(x) else None for x in row]
+                for row in matrix.tolist()
+            ]
+
+        values = np.asarray(self.values, float)
+        whole = np.array_equal(values, values.round(), equal_nan=True)
+        return {
+            "values": listed(values, 15 if whole else 4),
+            "strengths": listed(self.strengths().round(2), 2),
+            "rows": list(self.rows),
+            "columns": list(self.columns),
+            "axes": [self.y_label, self.x_label],
+        }
+
+    def draw(self, axes: "Axes") -> None:
+        from matplotlib.colors import LinearSegmentedColormap
+
+        ramp = LinearSegmentedColormap.from_list("", [SERIES[1], COLOURS["surface"], SERIES[0]])
+        plain = self.shades is None
+        shown = np.asarray(self.values, float) if plain else self.strengths()
+        limit = (plain and self.limit) or np.abs(np.nan_to_num(shown)).max() or 1
+        image = axes.imshow(shown, cmap=ramp, vmin=-limit, vmax=limit, aspect="auto")
+        if plain:
+            axes.figure.colorbar(image).ax.set_ylim(min(0, np.nanmin(shown)), limit)
+        for axis, labels, turn in ((axes.xaxis, self.columns, 90), (axes.yaxis, self.rows, 0)):
+            every = math.ceil(len(labels) / 20)
+            axis.set_ticks(range(0, len(labels), every), list(labels)[::every], rotation=turn)

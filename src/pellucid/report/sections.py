@@ -1,0 +1,103 @@
+"""The parts that every study's report shares."""
+
+import numpy as np
+
+from pellucid.core.results import Evaluation
+from pellucid.core.run import Run, weights_hash
+from pellucid.core.verdict import MarginMap, Verdict
+from pellucid.report.blocks import Banner, Prose, Row, Section, Table
+from pellucid.report.charts import Curve, Heatmap
+from pellucid.report.page import Block
+
+_BOOKKEEPING = ("step", "examples", "seconds", "train_loss")
+
+
+def byline(run: Run) -> str:
+    """Which model this is, for a report's subtitle."""
+    record = run.record
+    if record.imported_from:
+        origin = f"imported from {record.imported_from}"
+    else:
+        origin = f"recipe {record.recipe}, seed {record.seed}, {run.step:,} steps"
+    size = f"{run.parameters:,} parameters"
+    return f"{record.study} · {origin} · {size} · weights {weights_hash(run.model)[:8]}"
+
+
+def training_section(run: Run) -> Section:
+    rows = run.history()
+    if not rows:
+        return Section("Training", [Prose("This run holds no record of training.")])
+    steps, losses = [row["step"] for row in rows], [row["train_loss"] for row in rows]
+    names = [name for name in rows[-1] if name not in _BOOKKEEPING]
+    lines = {name: [row.get(name, np.nan) for row in rows] for name in names}
+    shares = {name: line for name, line in lines.items() if "accuracy" in name}
+    charts = [
+        Curve(steps, {"loss": losses}, log_y=min(losses) > 0, title="Training loss", x_label="step")
+    ]
+    if shares:
+        charts.append(Curve(steps, shares, title="Accuracy while training", x_label="step"))
+    for name in (name for name in names if name not in shares):
+        title = name.replace("_", " ").capitalize()
+        charts.append(Curve(steps, {name: lines[name]}, title=title, x_label="step"))
+    last = rows[-1]
+    summary = (
+        f"{last['step']:,} steps on {last['examples']:,} examples took {last['seconds']:.1f} s."
+    )
+    return Section("Training", [Prose(summary), Row(charts)])
+
+
+def evaluation_table(evaluation: Evaluation) -> Table:
+    rows = []
+    for name, value in evaluation.metrics.items():
+        span = evaluation.intervals.get(name)
+        sample = [f"{span.low:.4f} to {span.high:.4f}", span.n] if span else [None, None]
+        rows.append([name, f"{value:.6g}", *sample])
+    caption = f"{evaluation.examples:,} examples: {evaluation.source}."
+    return Table(["metric", "value", "95% interval", "sample"], rows, caption)
+
+
+def verdict_banner(verdict: Verdict) -> Banner:
+    tone = "bad" if verdict.failed else "good" if verdict.complete else "neutral"
+    return Banner(verdict.headline, verdict.details, tone)  # type: ignore[arg-type]
+
+
+def verdict_section(verdict: Verdict) -> Section:
+    """Where the failures, or the closest calls, are."""
+    blocks: list[Block] = []
+    if worst := (verdict.counterexamples or verdict.closest)[:10]:
+        rows = [[str(c.input), str(c.expected), str(c.got), c.margin] for c in worst]
+        caption = "The worst failures" if verdict.failed else "The closest calls"
+        blocks.append(Table(["input", "expected", "got", "margin"], rows, caption))
+    if verdict.map:
+        blocks.append(_margin_map(verdict.map, verdict.failed))
+    meaning = Prose(
+        "An input's **margin** is how far the right answer leads its best rival. "
+        "Below zero, the model is wrong."
+    )
+    title = "Where it fails" if verdict.failed else "How close it comes to failing"
+    return Section(title, [meaning, Row(blocks)])
+
+
+def _margin_map(cells: MarginMap, failed: bool) -> Heatmap:
+    margins = np.array(cells.margins, float)
+    if failed:
+        values = np.where(np.isnan(margins), np.nan, cells.failures)
+        # Even one failure must be seen beside a cell with millions.
+        shades = -np.where(
+            values > 0, 0.3 + 0.7 * np.log1p(values) / np.log1p(np.nanmax(values)), 0
+        )
+        title, caption = "Failures", "How many inputs fail in each cell. Darker is more."
+    else:
+        values = margins
+        shades = np.nanmax(margins, initial=0) * 1.05 - margins
+        title, caption = "Smallest margin", "The lowest margin in each cell. Stronger is closer."
+    return Heatmap(
+        values,
+        [str(row) for row in range(values.shape[0])],
+        [str(column) for column in range(values.shape[1])],
+        shades=np.where(np.isnan(values), np.nan, shades),
+        title=title,
+        caption=caption,
+        y_label=cells.rows,
+        x_label=cells.columns,
+    )

@@ -1,0 +1,115 @@
+"""Ways to come by lists of numbers: drawn, varied, typed or read from a file."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+
+from pellucid.core import files
+from pellucid.core.errors import InputError
+from pellucid.core.task import Inputs
+
+_SEPARATORS = re.compile(r"""[\s,;|\[\]()"']+""")
+
+
+@dataclass(frozen=True)
+class Lists:
+    """Lists of `length` numbers, each below `limit`."""
+
+    length: int
+    limit: int
+
+    def uniform(self, n: int, rng: Generator) -> Inputs:
+        return rng.integers(self.limit, size=(n, self.length))
+
+    def with_maximum(self, maxima: Inputs, rng: Generator) -> Inputs:
+        """For each maximum, a list that has it, and numbers drawn evenly from those up to it."""
+        lists = rng.integers(maxima[:, None] + 1, size=(len(maxima), self.length))
+        lists[np.arange(len(maxima)), rng.integers(self.length, size=len(maxima))] = maxima
+        return lists
+
+    def tricky(self, n: int, rng: Generator) -> Inputs:
+        """Lists that uniform draws almost never give: small maxima, ties and near misses."""
+        maxima = rng.integers(self.limit, size=n)
+        lists = self.with_maximum(maxima, rng)
+        top, shape = maxima[:, None], lists.shape
+        rivals = [
+            top - rng.geometric(0.5, shape),
+            top - rng.integers(top % 10 + 1, size=shape),  # The same tens digit.
+            top - top % 10 - rng.geometric(0.3, shape),  # The tens below, with large ones.
+            np.broadcast_to(lists[:, :1], shape),  # A repeat, which gathers attention.
+        ]
+        # Each list favours one kind of rival, since failures need several that pull together.
+        favoured = rng.random(shape) < 0.7
+        kinds = np.where(favoured, rng.integers(4, size=(n, 1)), rng.integers(4, size=shape))
+        replaced = (rng.random(shape) < rng.random((n, 1)) * 1.3) & (lists < top)
+        return np.where(replaced, np.choose(kinds, rivals).clip(0), lists)
+
+    def mutate(self, lists: Inputs, rng: Generator) -> Inputs:
+        """Change one number of each list, or all copies of it, or shift or reorder the list."""
+        n = len(lists)
+        rows, slot = np.arange(n), rng.integers(self.length, size=n)
+        old, other = lists[rows, slot], lists[rows, rng.integers(self.length, size=n)]
+        nudge = rng.choice([-1, 1] if self.limit <= 10 else [-10, -2, -1, -1, 1, 1, 2, 10], n)
+        values = [old + nudge, other, other + nudge, rng.integers(self.limit, size=n)]
+        new = np.choose(rng.integers(len(values), size=n), values)[:, None]
+        mutants = [
+            np.where(np.arange(self.length) == slot[:, None], new, lists),
+            np.where(lists == old[:, None], new, lists),
+            lists + nudge[:, None],
+            rng.permuted(lists, axis=1),
+        ]
+        kinds = rng.choice(len(mutants), (n, 1), p=[0.6, 0.15, 0.1, 0.15])
+        return np.choose(kinds, mutants).clip(0, self.limit - 1)
+
+    def fixed_split(self, uniform: int, per_maximum: int) -> tuple[Inputs, Inputs]:
+        """The puzzle's kind of data set, as training and test lists. No list is in both."""
+        rng = np.random.default_rng(0)
+        stratified = self.with_maximum(np.arange(self.limit).repeat(per_maximum), rng)
+        lists = rng.permutation(
+            np.vstack([np.unique(self.uniform(uniform, rng), axis=0), stratified])
+        )
+        # Small maxima have few lists, so they repeat. Only lists that do not can be held out.
+        _, group, counts = np.unique(lists, axis=0, return_inverse=True, return_counts=True)
+        held_out = np.flatnonzero(counts[group] == 1)[: min(10_000, len(lists) // 10)]
+        return np.delete(lists, held_out, axis=0), lists[held_out]
+
+    def parse(self, text: str) -> list[int]:
+        """One list as typed: `3 7 2 5 1`, `3,7,2,5,1` or `[3, 7, 2, 5, 1]`."""
+        words = [word for word in _SEPARATORS.split(text) if word]
+        numbers = []
+        for word in words:
+            whole = re.fullmatch(r"\+?0*(\d{1,9})(\.0*)?", word)
+            if not whole or int(whole[1]) >= self.limit:
+                raise InputError(f"{word[:20]} is not a whole number from 0 to {self.limit - 1}")
+            numbers.append(int(whole[1]))
+        if len(numbers) != self.length:
+            raise InputError(f"this model takes {self.length} numbers, not {len(numbers)}")
+        return numbers
+
+    def read(self, path: Path) -> Inputs:
+        """A list a line, from a file or a folder of files, under any title or header."""
+        paths = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+        lists = [numbers for file in paths if file.is_file() for numbers in self._read_file(file)]
+        if not lists:
+            raise InputError(f"{path} holds no lists; write {self.length} numbers on each line")
+        return np.array(lists)
+
+    def _read_file(self, path: Path) -> list[list[int]]:
+        lists: list[list[int]] = []
+        for number, line in enumerate(files.read_text(path).splitlines(), 1):
+            words = [word for word in _SEPARATORS.split(line) if word]
+            is_heading = not lists and sum(word.isdecimal() for word in words) <= len(words) / 2
+            if not words or line.lstrip().startswith("#") or (is_heading and _has_letters(line)):
+                continue
+            try:
+                lists.append(self.parse(line))
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+        return lists
+
+
+def _has_letters(text: str) -> bool:
+    return any(character.isalpha() for character in text)

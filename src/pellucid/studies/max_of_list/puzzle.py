@@ -1,0 +1,129 @@
+"""The max-of-list puzzle's checkpoint format: `config.json` beside `model.pt`."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, Field
+
+from pellucid.core import files
+from pellucid.core.errors import InputError
+from pellucid.core.run import Run
+from pellucid.models.stack import StackSettings
+from pellucid.studies.max_of_list.task import VOCABULARY, MaxTask
+from pellucid.studies.study import Checkpoint
+
+FILES = CONFIG, WEIGHTS = "config.json", "model.pt"
+_STUDIES = {"number": "max-1digit", "digit": "max-2digit"}
+
+
+class _Model(BaseModel):
+    vocab_size: int
+    d_model: int
+    n_heads: int
+    n_layers: int
+    max_seq_len: int
+    pos_embed_type: Literal["learned", "none"] = "learned"
+
+
+class _Vocab(BaseModel):
+    type: str
+
+
+class _Training(BaseModel):
+    list_len: int = 5
+
+
+class _Config(BaseModel):
+    model: _Model
+    vocab: _Vocab
+    training: _Training = Field(default_factory=_Training)
+
+
+def read(folder: Path, study: str | None) -> Checkpoint:
+    config = files.read_json(folder / CONFIG, _Config)
+    shape, found = config.model, _STUDIES.get(config.vocab.type.lower())
+    if found is None or shape.vocab_size != len(VOCABULARY):
+        raise InputError(
+            f"{folder / CONFIG} is not for max of a list, whose vocabulary has "
+            f"{len(VOCABULARY)} tokens and the type 'number' or 'digit'"
+        )
+    if study not in (None, found):
+        raise InputError(f"{folder} is a {found} model, not {study}; leave out --study")
+    model = _settings(shape)
+
+    theirs = files.read_state_dict(folder / WEIGHTS)
+    weights = {}
+    for name, pieces in _layout(model).items():
+        if missing := [piece for piece in pieces if piece not in theirs]:
+            raise InputError(f"{folder / WEIGHTS} lacks {missing[0]}, which {CONFIG} calls for")
+        tensors = [theirs.pop(piece) for piece in pieces]
+        if any(t.ndim != 2 or t.shape != tensors[0].shape for t in tensors):
+            raise InputError(f"{folder / WEIGHTS} has {pieces[0]} in the wrong shape")
+        weights[name] = torch.cat(tensors)
+    if theirs:
+        raise InputError(f"{folder / WEIGHTS} has {next(iter(theirs))}, which {CONFIG} does not")
+    task = {"digits": 1 if found == "max-1digit" else 2, "length": config.training.list_len}
+    return Checkpoint(found, {"task": task, "model": model.model_dump()}, weights)
+
+
+def write(run: Run, folder: Path) -> None:
+    task, model = run.task, run.recipe.model
+    assert isinstance(task, MaxTask) and isinstance(model, StackSettings)
+    shape = _Model(
+        vocab_size=len(VOCABULARY),
+        d_model=model.d_model,
+        n_heads=model.heads,
+        n_layers=model.layers,
+        max_seq_len=max(model.context, task.context),
+        pos_embed_type=model.positions,
+    )
+    ours = run.model.state_dict()
+    expected = run.recipe.restore({"model": _settings(shape).model_dump()}).new_model(task, 0)
+    if _shapes(ours) != _shapes(expected.state_dict()):
+        raise InputError(
+            "the puzzle format holds attention-only models with no MLP, norm or bias; "
+            "try --format transformer-lens"
+        )
+    theirs = {
+        piece: tensor.clone()
+        for name, pieces in _layout(model).items()
+        for piece, tensor in zip(pieces, ours[name].chunk(len(pieces)), strict=True)
+    }
+    torch.save(theirs, folder / WEIGHTS)
+    config = {
+        # The April puzzle's model does not take `pos_embed_type`, so its default is left out.
+        "model": shape.model_dump(exclude_defaults=True),
+        "vocab": {"type": "number" if task.digits == 1 else "digit", "num_range": 10**task.digits},
+        "training": {"list_len": task.length, "num_range": 10**task.digits, "steps": run.step},
+    }
+    files.write_text(folder / CONFIG, json.dumps(config, indent=2) + "\n")
+
+
+def _settings(shape: _Model) -> StackSettings:
+    values = {
+        "layers": shape.n_layers,
+        "d_model": shape.d_model,
+        "heads": shape.n_heads,
+        "positions": shape.pos_embed_type,
+        "context": shape.max_seq_len,
+    }
+    return StackSettings.parse(values, f"{CONFIG}: ")
+
+
+def _shapes(state: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in state.items()}
+
+
+def _layout(model: StackSettings) -> dict[str, list[str]]:
+    """Each of our weights, and the puzzle's weights that make it up, one under another."""
+    layout = {"embed.weight": ["tok_embed.weight"], "unembed.weight": ["unembed.weight"]}
+    if model.positions == "learned":
+        layout["pos_embed.weight"] = ["pos_embed.weight"]
+    for layer in range(model.layers):
+        layout[f"blocks.{layer}.attn.W_o.weight"] = [f"layers.{layer}.W_O.weight"]
+        for kind in "QKV":
+            heads = [f"layers.{layer}.heads.{h}.W_{kind}.weight" for h in range(model.heads)]
+            layout[f"blocks.{layer}.attn.W_{kind.lower()}.weight"] = heads
+    return layout

@@ -1,0 +1,40 @@
+"""What a study gives to the commands."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from pellucid.core.errors import unknown
+from pellucid.core.recipe import Recipe
+from pellucid.core.run import Run
+from pellucid.report import Report
+
+Exporter = Callable[[Run, Path], None]
+"""Writes a run's files into an empty folder."""
+
+
+@dataclass(frozen=True)
+class Study:
+    summary: str
+    recipes: Mapping[str, Callable[[], Recipe]]
+    """Each function's docstring describes it. Stored runs name their recipe, so names stay."""
+    explain: Callable[..., Report]
+    """Takes the run. Its keyword-only parameters, such as `input`, are the command's options."""
+    exports: Mapping[str, Exporter] = field(default_factory=dict)
+
+    def recipe(self, name: str) -> Recipe:
+        if name not in self.recipes:
+            raise unknown("recipe", name, self.recipes)
+        return self.recipes[name]()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Someone else's model, in Pellucid's terms."""
+
+    study: str
+    settings: Mapping[str, Mapping[str, Any]]
+    weights: Mapping[str, Tensor]

@@ -1,0 +1,88 @@
+"""Picks the strongest method that a run's task and model allow, and stores the verdict."""
+
+import time
+
+import torch
+
+from pellucid.core.errors import InputError
+from pellucid.core.run import Run, weights_hash
+from pellucid.core.task import Enumerable, Provable, Searchable
+from pellucid.core.verdict import Verdict
+from pellucid.verification import search as searching
+from pellucid.verification.domain import Checker, Domain, PlainChecker
+from pellucid.verification.exhaustive import Scope, discard_parts, exhaust
+
+MAX_DOMAIN = 10**11
+MAX_PLAIN = 10**8
+"""The most inputs to put through the ordinary model: about half an hour."""
+_QUICK = 10**6
+_WHOLE = Scope()
+
+
+@torch.no_grad()
+def verify(
+    run: Run,
+    search: bool = False,
+    scope: Scope = _WHOLE,
+    tries: int = searching.TRIES,
+    seconds: float = searching.SECONDS,
+) -> Verdict:
+    task = run.task
+    verdict = None if search else _prove(run) or _exhaust(run, scope)
+    if (scope.fraction < 1 or scope.shards > 1) and not (verdict and verdict.domain):
+        raise InputError(
+            "--fraction and --shard are for an exhaustive pass, and this is not one; leave them "
+            f"out, or keep to {MAX_PLAIN:,} inputs of a domain of at most {MAX_DOMAIN:,}"
+        )
+    if verdict is None:
+        if not isinstance(task, Searchable):
+            raise InputError(
+                f"{run.record.study} has no rule that gives every input's answer, so there is "
+                "nothing to verify; use `pellucid eval`"
+            )
+        verdict = searching.search(task, run.model, scope.seed, tries, seconds)
+        if not search:
+            verdict.notes.append("This model cannot be proved, or run on every input.")
+
+    verdict.weights = weights_hash(run.model)
+    kind = "complete" if verdict.complete else "search" if verdict.method == "search" else "partial"
+    run.save_result(f"verdict-{kind}", verdict)
+    if verdict.method == "exhaustive" and scope.shards == 1:
+        discard_parts(run.results_folder(), scope)
+    return verdict
+
+
+def known_verdict(run: Run) -> Verdict:
+    """The strongest stored verdict on the present weights, or else one that takes seconds."""
+    if complete := run.result("verdict-complete", Verdict):
+        return complete
+    large = isinstance(run.task, Enumerable) and Domain(run.task.slots).size > _QUICK
+    partial = run.result("verdict-partial", Verdict) if large else None
+    if partial and partial.failed:
+        return partial
+    found = (large and run.result("verdict-search", Verdict)) or verify(run, large, seconds=4)
+    return found if found.failed else partial or found
+
+
+def _prove(run: Run) -> Verdict | None:
+    began = time.perf_counter()
+    verdict = run.task.prove(run.model) if isinstance(run.task, Provable) else None
+    if verdict:
+        verdict.seconds = time.perf_counter() - began
+    return verdict
+
+
+def _exhaust(run: Run, scope: Scope) -> Verdict | None:
+    task = run.task
+    if not isinstance(task, Enumerable) or (domain := Domain(task.slots)).size > MAX_DOMAIN:
+        return None
+    checker: Checker | None = None
+    if domain.size > _QUICK:
+        from pellucid.verification.fast import fast_checker  # Numba is slow to import.
+
+        checker = fast_checker(task, run.model, domain)
+    if checker is None:
+        if domain.size * scope.fraction / scope.shards > MAX_PLAIN:
+            return None
+        checker = PlainChecker(task, run.model, domain)
+    return exhaust(task, run.model, checker, scope, run.results_folder())

@@ -1,0 +1,100 @@
+"""Exhaustive verification, in parts that are saved as they finish.
+
+Which prefixes make up a part is fixed by the domain, the fraction and the seed. A pass skips the
+parts that it finds on disk, which is all that resuming, or merging shards, takes.
+"""
+
+import math
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pellucid.core.progress import progress_bar, say
+from pellucid.core.task import Enumerable, Inputs, Model
+from pellucid.core.verdict import Verdict
+from pellucid.verification.domain import Checker, Domain
+from pellucid.verification.tally import Tally
+
+_PARTS = 200
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which of the domain to check: a random fraction of the prefixes, and one shard of those."""
+
+    fraction: float = 1.0
+    seed: int = 0
+    shard: int = 1
+    shards: int = 1
+
+    @property
+    def key(self) -> str:
+        return "all" if self.fraction == 1 else f"{self.fraction}-{self.seed}"
+
+    def prefix_numbers(self, count: int) -> Inputs:
+        if self.fraction == 1:
+            return np.arange(count)
+        chosen = max(1, round(count * self.fraction))
+        return np.sort(np.random.default_rng(self.seed).choice(count, chosen, replace=False))
+
+
+def exhaust(
+    task: Enumerable, model: Model, checker: Checker, scope: Scope, folder: Path
+) -> Verdict:
+    """Check the scope's parts that `folder` lacks, and report on all that it then holds."""
+    domain = Domain(task.slots)
+    numbers = checker.order(scope.prefix_numbers(domain.prefix_count))
+    size = checker.batch * math.ceil(len(numbers) / _PARTS / checker.batch)
+    starts = range(0, len(numbers), size)
+    parts = {
+        _parts_folder(folder, scope) / f"{start}+{size}.safetensors": start for start in starts
+    }
+    mine = list(parts)[scope.shard - 1 :: scope.shards]
+    waiting = [path for path in mine if not path.exists()]
+    if len(waiting) < len(mine):
+        say(f"Going on: {len(mine) - len(waiting)} of {len(mine)} parts were already checked.")
+
+    with progress_bar("Verifying", len(mine), len(mine) - len(waiting)) as show:
+        for done, path in enumerate(waiting, len(mine) - len(waiting) + 1):
+            began = time.perf_counter()
+            tally = checker.tally(domain.prefixes(numbers[parts[path] : parts[path] + size]))
+            tally.seconds = time.perf_counter() - began
+            tally.save(path)
+            if tally.failures:
+                worst = task.describe(model, tally.worst.inputs[:1])[0]
+                say(f"{tally.failures:,} failed in part {done} of {len(mine)}, such as {worst}")
+            show(done)
+
+    total = Tally.empty(task)
+    finished = [path for path in parts if path.exists()]
+    for path in finished:
+        total.merge(Tally.load(path))
+    notes = list(checker.notes)
+    if len(finished) < len(parts):
+        notes.append(f"{len(finished)} of {len(parts)} parts are done; other shards hold the rest.")
+    counterexamples, closest = total.worst.describe(task, model)
+    return Verdict(
+        method="exhaustive",
+        checked=total.checked,
+        failures=total.failures,
+        min_margin=float(total.worst.margin[0]) if total.checked else None,
+        seconds=total.seconds,
+        counterexamples=counterexamples,
+        closest=closest,
+        domain=domain.size,
+        covers=list(task.covers),
+        flaws=total.flaws,
+        notes=notes,
+        map=total.map(task),
+    )
+
+
+def discard_parts(folder: Path, scope: Scope) -> None:
+    shutil.rmtree(_parts_folder(folder, scope), ignore_errors=True)
+
+
+def _parts_folder(folder: Path, scope: Scope) -> Path:
+    return folder / f"parts-{scope.key}"

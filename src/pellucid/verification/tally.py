@@ -1,0 +1,122 @@
+"""What is known about some inputs, in a form of fixed size that merges with others."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike, NDArray
+
+from pellucid.core import files
+from pellucid.core.task import Checkable, Enumerable, Inputs, Model, Outcome
+from pellucid.core.verdict import Counterexample, MarginMap
+
+KEPT = 100
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The distinct inputs with the lowest margins, lowest first."""
+
+    inputs: Inputs
+    margin: NDArray[Any]
+    correct: NDArray[np.bool_]
+
+    @classmethod
+    def none(cls, slots: int, dtype: DTypeLike = np.int64) -> Self:
+        return cls(np.empty((0, slots), dtype), np.empty(0, np.float32), np.empty(0, bool))
+
+    @classmethod
+    def of(cls, inputs: Inputs, outcome: Outcome) -> Self:
+        order = np.lexsort((outcome.correct, outcome.margin))
+        kept: dict[bytes, int] = {}
+        for index in order:
+            kept.setdefault(inputs[index].tobytes(), index)
+            if len(kept) == KEPT:
+                break
+        rows = list(kept.values())
+        return cls(inputs[rows], outcome.margin[rows], outcome.correct[rows])
+
+    def merge(self, other: Self) -> Self:
+        both = {name: np.concatenate([own, vars(other)[name]]) for name, own in vars(self).items()}
+        return self.of(both.pop("inputs"), Outcome(both["correct"], both["margin"]))
+
+    def describe(
+        self, task: Checkable, model: Model
+    ) -> tuple[list[Counterexample], list[Counterexample]]:
+        """The failures, and the closest calls if there are none."""
+        if self.correct.all():
+            return [], task.describe(model, self.inputs[:10]) if len(self.inputs) else []
+        return task.describe(model, self.inputs[~self.correct]), []
+
+
+@dataclass
+class Tally:
+    """Counts over part of a finite domain, with each cell of the task's map kept apart."""
+
+    worst: Worst
+    cell_margins: NDArray[np.float32]
+    cell_failures: NDArray[np.int64]
+    checked: int = 0
+    seconds: float = 0.0
+    flaws: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, task: Enumerable) -> Self:
+        shape = tuple(task.map_axes.values())
+        margins = np.full(shape, np.inf, np.float32)
+        return cls(Worst.none(len(task.slots)), margins, np.zeros(shape, np.int64))
+
+    @property
+    def failures(self) -> int:
+        return int(self.cell_failures.sum())
+
+    def mark(self, cells: tuple[Inputs, Inputs], margins: NDArray, failures: NDArray) -> None:
+        flat = np.ravel_multi_index(cells, self.cell_margins.shape)
+        np.minimum.at(self.cell_margins.reshape(-1), flat, margins.astype(np.float32))
+        np.add.at(self.cell_failures.reshape(-1), flat, failures.astype(np.int64))
+
+    def add(self, task: Enumerable, inputs: Inputs, outcome: Outcome) -> None:
+        self.checked += len(inputs)
+        self.mark(task.locate(inputs), outcome.margin, ~outcome.correct)
+        self.worst = self.worst.merge(Worst.of(inputs, outcome))
+        self._count_flaws({name: int(found.sum()) for name, found in outcome.flaws.items()})
+
+    def merge(self, other: Self) -> None:
+        self.checked += other.checked
+        self.seconds += other.seconds
+        self.cell_margins = np.minimum(self.cell_margins, other.cell_margins)
+        self.cell_failures = self.cell_failures + other.cell_failures
+        self.worst = self.worst.merge(other.worst)
+        self._count_flaws(other.flaws)
+
+    def _count_flaws(self, flaws: dict[str, int]) -> None:
+        for name, count in flaws.items():
+            self.flaws[name] = self.flaws.get(name, 0) + count
+
+    def map(self, task: Enumerable) -> MarginMap:
+        rows, columns = task.map_axes
+        margins = [
+            [float(f"{margin:.4g}") if np.isfinite(margin) else None for margin in row]
+            for row in self.cell_margins.tolist()
+        ]
+        failures = self.cell_failures.tolist()
+        return MarginMap(rows=rows, columns=columns, margins=margins, failures=failures)
+
+    def save(self, path: Path) -> None:
+        arrays = {k: v for k, v in vars(self).items() if k not in ("worst", "flaws")}
+        arrays |= vars(self.worst) | {f"flaw.{name}": count for name, count in self.flaws.items()}
+        files.write_tensors(path, {k: torch.from_numpy(np.array(v)) for k, v in arrays.items()})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        arrays = {name: tensor.numpy() for name, tensor in files.read_tensors(path)[0].items()}
+        return cls(
+            Worst(arrays["inputs"], arrays["margin"], arrays["correct"]),
+            arrays["cell_margins"],
+            arrays["cell_failures"],
+            int(arrays["checked"]),
+            float(arrays["seconds"]),
+            {k.removeprefix("flaw."): int(v) for k, v in arrays.items() if k.startswith("flaw.")},
+        )

@@ -1,0 +1,100 @@
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from pellucid.cli import main
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """No test writes to the checkout or to the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PELLUCID_CACHE", str(tmp_path_factory.mktemp("cache")))
+        if "PELLUCID_TEST_DATA" in os.environ:
+            patch.setenv(
+                "PELLUCID_TEST_DATA", str(Path(os.environ["PELLUCID_TEST_DATA"]).resolve())
+            )
+        patch.chdir(tmp_path_factory.mktemp("cwd"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder of real files that other people made."""
+    if "PELLUCID_TEST_DATA" not in os.environ:
+        pytest.skip("PELLUCID_TEST_DATA is not set")
+    return Path(os.environ["PELLUCID_TEST_DATA"])
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def refused(self, *words):
+        """Whether this was bad input, told in one line that has all of these words."""
+        assert (self.status, self.out, self.err.count("\n")) == (2, "", 1), self
+        assert all(word in self.err for word in words), self.err
+        return True
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process: `cli("eval", run, "--json").json`."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return Ran(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    names = (os.environ.get("PELLUCID_CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    if path is None:
+        stop = pytest.fail if os.environ.get("PELLUCID_REQUIRE_BROWSER") else pytest.skip
+        stop("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+
+
+@pytest.fixture
+def open_page(chromium):
+    """Opens an HTML file, and fails the test on any network request or console error."""
+    problems, pages = [], []
+
+    def block(route):
+        problems.append(f"request to {route.request.url}")
+        route.abort()
+
+    def open_(path, scheme="light", width=1200):
+        page = chromium.new_page(color_scheme=scheme, viewport={"width": width, "height": 900})
+        pages.append(page)
+        page.route(lambda url: not url.startswith("file:"), block)
+        page.on("console", lambda m: problems.append(m.text) if m.type == "error" else None)
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.goto(Path(path).resolve().as_uri())
+        return page
+
+    yield open_
+    for page in pages:
+        page.close()
+    assert not problems

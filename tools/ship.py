@@ -1,0 +1,27 @@
+"""Copy a finished run into the package as `zoo:NAME`: python tools/ship.py RUN NAME."""
+
+import argparse
+import shutil
+
+import pellucid
+from pellucid.core.run import METRICS, RECORD, RESULTS, SNAPSHOTS, WEIGHTS, ZOO
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("run")
+parser.add_argument("name")
+parser.add_argument("--snapshots", action="store_true", help="also ship the kept snapshots")
+arguments = parser.parse_args()
+
+run, target = pellucid.load(arguments.run), ZOO / arguments.name
+shutil.rmtree(target, ignore_errors=True)
+target.mkdir(parents=True)
+# The data's path belongs to the machine that trained it.
+record = run.record.model_copy(update={"data": None})
+(target / RECORD).write_text(record.model_dump_json(indent=2) + "\n")
+for name in (WEIGHTS, METRICS):
+    shutil.copy(run.folder / name, target)
+if arguments.snapshots:
+    shutil.copytree(run.folder / SNAPSHOTS, target / SNAPSHOTS)
+if (verdict := run.results_folder() / "verdict-complete.json").exists():
+    (target / RESULTS / verdict.parent.name).mkdir(parents=True)
+    shutil.copy(verdict, target / RESULTS / verdict.parent.name)
