@@ -1,0 +1,133 @@
+"""The kernels as PyTorch operators, so that autograd and `torch.compile` know them.
+
+The kernels are imported on first use, because Numba and Triton are slow to import. They are
+handed contiguous tensors: those as large as `x` in its dtype, and the rest in float32.
+"""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pellucid.layers.scan.reference import CHUNK, Operands
+
+SCAN_KERNELS = {"cpu": "cpu", "cuda": "gpu"}
+"""The module that holds each device's scan."""
+
+_SCAN = ", ".join(f"Tensor {name}" for name in Operands._fields) + ", Tensor? initial"
+_CONV = "Tensor x, Tensor weight, Tensor bias"
+
+
+def _operator(schema: str, devices: Sequence[str], fake: Callable[..., Any]) -> Any:
+    """Register a function as an operator. `fake` gives results of the right shape, unfilled.
+
+    `torch.library.custom_op` would do, but its first call spends a second importing the compiler.
+    """
+
+    def register(function: Callable[..., Any]) -> Any:
+        name = f"pellucid::{function.__name__}"
+        torch.library.define(name, schema)
+        torch.library.impl(name, devices, function)
+        torch.library.register_fake(name, fake)
+        return getattr(torch.ops.pellucid, function.__name__).default
+
+    return register
+
+
+def _kernels(module: str) -> Any:
+    return importlib.import_module(f"{__package__}.{module}")
+
+
+def _blanks(*tensors: Tensor) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for tensor in tensors]
+
+
+def _scan_results(
+    x: Tensor, _gate: Tensor, _code: Tensor, B: Tensor, *_: Any
+) -> tuple[Tensor, ...]:
+    batch, length, channels = x.shape
+    chunks = (length + CHUNK - 1) // CHUNK
+    return *_blanks(x), x.new_empty(batch, chunks, B.shape[-1], channels, dtype=torch.float32)
+
+
+def _scan_inputs(*args: Any) -> tuple[Operands, Tensor]:
+    """The operands and first state, as kernels want them. A batch of one state serves all."""
+    x, gate, *small, initial = args
+    given = Operands(
+        x.contiguous(), gate.to(x.dtype).contiguous(), *(t.float().contiguous() for t in small)
+    )
+    initial = given.A.new_zeros(1, *given.A.shape) if initial is None else initial
+    # The kernels do not check their indices.
+    (batch, length, channels), states, rank = x.shape, len(given.A), len(given.step_weight)
+    expected = [
+        *((batch, length, size) for size in (channels, channels, rank, states, states)),
+        *((rank, channels), (channels,), (states, channels), (channels,)),
+        (1 if len(initial) == 1 else batch, states, channels),
+    ]
+    _require_shapes((*given, initial), expected)
+    return given, initial.float().contiguous()
+
+
+def _conv_inputs(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+    _require_shapes((weight, bias), [(len(weight), x.shape[2]), (x.shape[2],)])
+    return x.contiguous(), weight.float().contiguous(), bias.float().contiguous()
+
+
+def _require_shapes(tensors: Sequence[Tensor], expected: list[tuple[int, ...]]) -> None:
+    if (shapes := [tuple(tensor.shape) for tensor in tensors]) != expected:
+        raise ValueError(f"expected tensors of shapes {expected}, not {shapes}")
+
+
+@_operator(f"({_SCAN}) -> (Tensor, Tensor)", list(SCAN_KERNELS), _scan_results)
+def selective_scan(*args: Any) -> tuple[Tensor, Tensor]:
+    """The gated output, and the state after each chunk. Only the output has a gradient."""
+    given, initial = _scan_inputs(*args)
+    out, checkpoints = _scan_results(*given)
+    _kernels(SCAN_KERNELS[out.device.type]).forward(given, initial, out, checkpoints)
+    return out, checkpoints
+
+
+@_operator(
+    f"(Tensor d_out, Tensor checkpoints, {_SCAN}) -> Tensor[]",
+    list(SCAN_KERNELS),
+    lambda _d_out, _checkpoints, *args: _blanks(*args[:-1]),
+)
+def selective_scan_backward(d_out: Tensor, checkpoints: Tensor, *args: Any) -> list[Tensor]:
+    given, initial = _scan_inputs(*args)
+    kernels = _kernels(SCAN_KERNELS[d_out.device.type])
+    gradients = kernels.backward(given, initial, checkpoints, d_out.contiguous())
+    return [gradient.to(arg.dtype) for gradient, arg in zip(gradients, args[:-1], strict=True)]
+
+
+@_operator(f"({_CONV}) -> Tensor", ["cpu"], lambda x, *_: _blanks(x)[0])
+def causal_conv(*args: Tensor) -> Tensor:
+    return _kernels("cpu_conv").forward(*_conv_inputs(*args))
+
+
+@_operator(f"(Tensor d_out, {_CONV}) -> Tensor[]", ["cpu"], lambda _, *args: _blanks(*args))
+def causal_conv_backward(d_out: Tensor, *args: Tensor) -> list[Tensor]:
+    gradients = _kernels("cpu_conv").backward(*_conv_inputs(*args), d_out.contiguous())
+    return [gradient.to(arg.dtype) for gradient, arg in zip(gradients, args, strict=True)]
+
+
+def _save_scan(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(output[1], *inputs)
+
+
+torch.library.register_autograd(
+    selective_scan,
+    once_differentiable(
+        lambda ctx, d_out, _: (*selective_scan_backward(d_out, *ctx.saved_tensors), None)
+    ),
+    setup_context=_save_scan,
+)
+torch.library.register_autograd(
+    causal_conv,
+    once_differentiable(lambda ctx, d_out: tuple(causal_conv_backward(d_out, *ctx.saved_tensors))),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+)

@@ -1,0 +1,87 @@
+"""The selective scan and its convolution in plain PyTorch: the definition that kernels must meet.
+
+Equation numbers are those of Gu and Dao, "Mamba: Linear-Time Sequence Modeling with Selective
+State Spaces" (2023).
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pellucid.core.taps import NO_TAP, Tap
+
+CHUNK = 32
+"""The kernels keep the state once in this many positions, and recompute the rest."""
+
+PER_CHANNEL = "batch position channel"
+SITES = ("delta", "state", "y")
+
+_Correction = Callable[[int, Tensor], Tensor]
+
+
+class Operands(NamedTuple):
+    """What the scan reads. Each channel has a state of its own, and all share B and C."""
+
+    x: Tensor  # (batch, position, channel)
+    gate: Tensor  # (batch, position, channel)
+    step_code: Tensor  # (batch, position, rank)
+    B: Tensor  # (batch, position, state)
+    C: Tensor  # (batch, position, state)
+    step_weight: Tensor  # (rank, channel)
+    step_bias: Tensor  # (channel)
+    A: Tensor  # (state, channel)
+    D: Tensor  # (channel)
+
+
+def causal_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """SiLU of each channel's recent inputs, weighted by `weight`: `(width, channel)`."""
+    padded = F.pad(x.mT, (len(weight) - 1, 0))
+    return F.silu(F.conv1d(padded, weight.T[:, None], bias, groups=len(bias))).mT
+
+
+def selective_scan(
+    given: Operands, initial: Tensor | None = None, tap: Tap = NO_TAP
+) -> tuple[Tensor, Tensor]:
+    """Algorithm 2, then the gate. Also returns the last state: `(batch, state, channel)`."""
+    precision = torch.promote_types(given.x.dtype, torch.float32)
+    x, gate, step_code, B, C, step_weight, step_bias, A, D = (t.to(precision) for t in given)
+    delta = F.softplus((step_code @ step_weight).to(precision) + step_bias)
+    delta = tap("delta", delta, PER_CHANNEL)
+    start = x.new_zeros(len(x), *A.shape) if initial is None else initial
+
+    def run(correct: _Correction = lambda _, state: state) -> Iterator[Tensor]:
+        state = start
+        per_position = (t.unbind(1) for t in (delta[:, :, None], x[:, :, None], B[..., None]))
+        for t, (delta_t, x_t, B_t) in enumerate(zip(*per_position, strict=True)):
+            # Equations 2a and 4, with B discretised as delta * B, as the authors do.
+            state = correct(t, torch.exp(delta_t * A) * state + delta_t * x_t * B_t)
+            yield state
+
+    readings = []
+    states = _tapped_states(run, tap) if tap.wants("state") else run()
+    for state, C_t in zip(states, C[..., None].unbind(1), strict=True):
+        readings.append((state * C_t).sum(1))  # Equation 2b.
+    y = tap("y", torch.stack(readings, dim=1) + D * x, PER_CHANNEL)
+    return (y * F.silu(gate)).to(given.x.dtype), state
+
+
+def _tapped_states(run: Callable[..., Iterator[Tensor]], tap: Tap) -> Iterable[Tensor]:
+    """Show the tap all the states at once, and then run again so that its edits carry forward.
+
+    An entry that the tap changed is held at its new value. Every other entry follows from the
+    position before it.
+    """
+    states = torch.stack(list(run()), dim=1)
+    shown = states.mT
+    returned = tap("state", shown, "batch position channel state")
+    if returned is shown and not shown.requires_grad:
+        return states.unbind(1)
+    returned = returned.mT
+    edited, wanted = (returned != states).unbind(1), returned.unbind(1)
+    # This is zero wherever it is used. It gives the tap's tensor the whole of a state's
+    # gradient, the part through later positions included.
+    nudge = (returned - states).unbind(1)
+    return run(lambda t, state: torch.where(edited[t], wanted[t], state + nudge[t]))
