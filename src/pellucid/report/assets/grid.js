@@ -1,0 +1,127 @@
+"use strict";
+
+for (const block of document.querySelectorAll(".grids")) {
+  const { scenes, choices, marks } = JSON.parse(block.firstElementChild.textContent);
+  const chosen = new Map(Object.entries(choices).map(([name, options]) => [name, options[0]]));
+  const isChosen = ([name, options]) => options.includes(chosen.get(name));
+  const suits = ({ when = [] }) =>
+    !when.length || when.some((alternative) => Object.entries(alternative).every(isChosen));
+  const add = (parent, tag, className = "", text = "") =>
+    parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
+  const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+
+  // The link that a click or the keyboard has pinned in each scene. It outlasts a change of choice.
+  const pinned = new Map();
+
+  function drawScene(scene) {
+    const figure = add(block.querySelector(".scenes"), "figure", "scene");
+    add(figure, "figcaption", "", scene.title);
+    const views = add(figure, "div", "views");
+    const notes = add(figure, "p", "notes muted");
+    notes.setAttribute("aria-live", "polite");
+    const overlay = scene.overlays.find(suits);
+    const drawn = scene.grids.filter(suits).flatMap((grid) => drawGrid(views, scene, grid));
+
+    const mark = (link) => {
+      for (const { cell, element } of drawn) {
+        element.classList.toggle("marked", cell.link === link);
+        showValue(element, overlay?.values[link]?.[cell.link] ?? null, cell.shade ?? 0);
+      }
+      const told = drawn.filter(({ cell }) => cell.link === link).map(({ cell }) => cell.note);
+      notes.textContent = told.filter(Boolean).join(" ");
+    };
+    for (const { cell, element } of drawn) {
+      element.addEventListener("pointerenter", () => mark(cell.link));
+      element.addEventListener("focus", () => {
+        pinned.set(scene, cell.link);
+        mark(cell.link);
+      });
+    }
+    views.addEventListener("pointerleave", () => mark(pinned.get(scene)));
+    views.addEventListener("keydown", (event) => {
+      if (event.key !== "Escape") return;
+      pinned.delete(scene);
+      event.target.blur();
+      mark();
+    });
+    mark(pinned.get(scene));
+  }
+
+  function drawGrid(views, scene, grid) {
+    const view = add(views, "div", "view");
+    const board = add(view, "div", "board");
+    add(view, "div", "muted", grid.title);
+    board.setAttribute("role", "group");
+    board.setAttribute("aria-label", grid.title);
+    board.style.setProperty("--rows", grid.rows);
+    board.style.setProperty("--columns", grid.columns);
+    const places = Array.from({ length: grid.rows * grid.columns }, () => add(board, "div", "place"));
+    const drawn = grid.cells
+      .toSorted((a, b) => a.place - b.place)
+      .map((cell) => ({ cell, element: drawCell(places[cell.place], scene, cell) }));
+    drawn[0]?.element.setAttribute("tabindex", 0);
+    board.addEventListener("keydown", (event) => {
+      if (!(event.key in MOVES)) return;
+      event.preventDefault();
+      const from = drawn.findIndex(({ element }) => element === event.target);
+      step(drawn, from, MOVES[event.key], grid.columns)?.element.focus();
+    });
+    return drawn;
+  }
+
+  // Sideways is the next cell in reading order, which reaches cells that share a place.
+  function step(drawn, from, [down, right], columns) {
+    if (right) return drawn[from + right];
+    const here = drawn[from].cell.place;
+    const ahead = ({ cell }) => (cell.place - here) % columns === 0 && (cell.place - here) * down > 0;
+    return down > 0 ? drawn.find(ahead) : drawn.findLast(ahead);
+  }
+
+  function drawCell(place, scene, cell) {
+    const element = add(place, "div", "cell");
+    place.style.setProperty("--sharing", Math.ceil(Math.sqrt(place.children.length)));
+    element.tabIndex = -1;
+    element.dataset.link = cell.link;
+    element.setAttribute("role", "img");
+    element.setAttribute("aria-label", cell.note ?? cell.label ?? "");
+    if ("picture" in cell) element.style.backgroundImage = `url(${scene.pictures[cell.picture]})`;
+    add(element, "span", "value");
+    if (cell.label) add(element, "span", "label", cell.label);
+    for (const name of cell.marks ?? []) {
+      add(element, "i", `mark ${marks[name].shape}-mark ${marks[name].tone}`).dataset.mark = name;
+    }
+    return element;
+  }
+
+  function showValue(element, value, ownShade) {
+    const shown = element.firstElementChild;
+    const shade = value ?? ownShade;
+    shown.style.setProperty("--tint", shade < 0 ? "#ff6a00" : "#1463ff");
+    // The root lets small values be seen.
+    shown.style.setProperty("--strength", `${75 * Math.sqrt(Math.min(1, Math.abs(shade)))}%`);
+    shown.textContent = Math.abs(value) >= 0.005 ? value.toFixed(2).replace("0.", ".") : "";
+    if (value === null) delete element.dataset.value;
+    else element.dataset.value = value;
+  }
+
+  function draw() {
+    const shown = scenes.filter(suits);
+    block.querySelector(".scenes").replaceChildren();
+    block.querySelector(".nothing").hidden = shown.length > 0;
+    shown.forEach(drawScene);
+  }
+
+  for (const group of block.querySelectorAll(".choice")) {
+    const name = group.getAttribute("aria-label");
+    const buttons = group.querySelectorAll("button");
+    const choose = (index) => {
+      chosen.set(name, choices[name][index]);
+      buttons.forEach((button, other) => button.setAttribute("aria-pressed", other === index));
+      group.querySelector("output")?.replaceChildren(chosen.get(name));
+      draw();
+    };
+    buttons.forEach((button, index) => button.addEventListener("click", () => choose(index)));
+    group.querySelector("input")?.addEventListener("input", (event) => choose(+event.target.value));
+  }
+  draw();
+}

@@ -1,0 +1,123 @@
+"""Turning `--data` into images: CIFAR-10 in either edition, or a folder of pictures."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pellucid.core.errors import InputError
+from pellucid.core.progress import progress_bar
+from pellucid.studies.jigsaw import cifar, pictures
+
+MAX_BYTES = 4 * 2**30
+MAX_VALIDATION = 1000
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    images: Tensor
+    """`(image, 3, row, column)`, as bytes."""
+    names: list[str]
+    source: str
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def split(self) -> tuple["ImageSet", "ImageSet"]:
+        """The images to train on, and a fixed random tenth, at most 1,000, to validate on."""
+        if len(self) < 2:
+            raise InputError(f"{self.source}: one image is too few to train on; give --data more")
+        order = np.random.default_rng(0).permutation(len(self))
+        held = min(max(1, len(self) // 10), MAX_VALIDATION)
+        validation = self._pick(order[:held], f"those kept out of training from {self.source}")
+        return self._pick(order[held:], self.source), validation
+
+    def _pick(self, indices: np.ndarray, source: str) -> "ImageSet":
+        return ImageSet(self.images[indices], [self.names[index] for index in indices], source)
+
+
+def read_images(data: Path | None, size: int, split: cifar.Split = "train") -> ImageSet:
+    """CIFAR-10's images for a split, or all of the pictures, which are scaled to `size`.
+
+    With no `data`, CIFAR-10 is downloaded. For "test", data that has no test batch is read whole.
+    """
+    data = data or cifar.download()
+    found = _read_test_batch(data) if split == "test" else None
+    return found or _read_all_but_test(data, size)
+
+
+def read_held_out(trained_on: Path | None, size: int) -> ImageSet:
+    """What training on this data never saw: its test batch, or else its validation slice."""
+    data = trained_on or cifar.download()
+    return _read_test_batch(data) or _read_all_but_test(data, size).split()[1]
+
+
+def _read_test_batch(data: Path) -> ImageSet | None:
+    return _read_cifar(_cifar_files(data), "test")
+
+
+def _read_all_but_test(data: Path, size: int) -> ImageSet:
+    if not (batches := _cifar_files(data)):
+        return _read_pictures(data, size)
+    if found := _read_cifar(batches, "train"):
+        return found
+    raise InputError(f"{data} holds no CIFAR-10 training batch; add data_batch_1.bin or others")
+
+
+def _list_files(data: Path) -> list[Path]:
+    if data.is_file():
+        return [data]
+    if not data.is_dir():
+        raise InputError(f"{data} does not exist; pass --data with the images' path")
+    return sorted(file for file in data.rglob("*") if file.is_file())
+
+
+def _cifar_files(data: Path) -> list[Path]:
+    if data.is_file() and data.suffix.lower() == ".bin":
+        return [data]
+    # Beside loose batches, an archive is the one that they came from.
+    found = [file for file in _list_files(data) if cifar.is_cifar(file)]
+    return [file for file in found if not cifar.is_archive(file)] or found
+
+
+def _read_cifar(files: list[Path], split: cifar.Split) -> ImageSet | None:
+    if not (batches := cifar.read_batches(files, split)):
+        return None
+    names = [f"{name} #{index}" for name, batch in batches.items() for index in range(len(batch))]
+    images = torch.from_numpy(np.concatenate(list(batches.values())))
+    return ImageSet(images, names, f"CIFAR-10's {', '.join(batches)}")
+
+
+def _read_pictures(data: Path, size: int) -> ImageSet:
+    def is_wanted(file: Path) -> bool:
+        # Hidden files, such as the `._photo.jpg` that macOS leaves, are not the user's pictures.
+        hidden = any(part.startswith(".") for part in file.relative_to(data).parts)
+        return file == data or (pictures.is_picture(file) and not hidden)
+
+    files = _list_files(data)
+    wanted = list(filter(is_wanted, files))
+    others = len(files) - len(wanted)
+    passed_over = f" (other files passed over: {others:,})" if others else ""
+    if not wanted:
+        raise InputError(
+            f"{data} holds no pictures or CIFAR-10 batches{passed_over}; "
+            "pass --data a folder with JPEG or PNG files"
+        )
+    if len(wanted) * 3 * size**2 > MAX_BYTES:
+        raise InputError(
+            f"{data}: {len(wanted):,} pictures would take over {MAX_BYTES >> 30} GB; "
+            "use fewer, or a smaller task.image_size"
+        )
+    images = np.empty((len(wanted), 3, size, size), np.uint8)
+    with (
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        progress_bar("Reading pictures", len(wanted)) as update,
+    ):
+        for index, square in enumerate(pool.map(lambda f: pictures.read_square(f, size), wanted)):
+            images[index] = square
+            update(index + 1)
+    source = data.name if data.is_file() else f"the pictures in {data.resolve().name}{passed_over}"
+    return ImageSet(torch.from_numpy(images), [file.name for file in wanted], source)

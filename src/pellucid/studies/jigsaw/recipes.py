@@ -1,0 +1,50 @@
+"""The recipes. The three that are ours take about equally long."""
+
+from pellucid.core.recipe import Recipe, TrainSettings
+from pellucid.studies.jigsaw.models import DecoderSettings, EncoderSettings, SolverSettings
+from pellucid.studies.jigsaw.task import JigsawSettings
+
+_MUON = TrainSettings(
+    batch_size=32,
+    optimizer="muon",
+    lr=0.005,
+    muon_lr=0.02,
+    beta2=0.99,
+    weight_decay=0.01,
+    schedule="linear",
+    warmup=0.01,
+    hold=0.3,
+    clip=1.0,
+    logs=20,
+)
+
+
+def default() -> Recipe:
+    """A seam scorer, a small encoder that it steers, and belief propagation."""
+    model = SolverSettings(layers=2, d_model=64, d_mlp=128)
+    return Recipe(JigsawSettings(retake=0.25), model, _MUON.replace(steps=5000))
+
+
+def plain() -> Recipe:
+    """A small ordinary encoder."""
+    return Recipe(JigsawSettings(), EncoderSettings(layers=4), _MUON.replace(steps=5000))
+
+
+def encoder_decoder() -> Recipe:
+    """A full transformer, whose decoder fills the grid place by place."""
+    model = DecoderSettings(layers=2, decoder_layers=2)
+    return Recipe(JigsawSettings(), model, _MUON.replace(steps=5000))
+
+
+def reference() -> Recipe:
+    """The course assignment's: 12.6M parameters, and 200 epochs of AdamW."""
+    model = EncoderSettings(layers=8, d_model=512, heads=8, d_mlp=512, dropout=0.07)
+    train = TrainSettings(
+        steps=200 * 50_000 // 16,
+        batch_size=16,
+        lr=1.28e-4,
+        weight_decay=0.01,
+        schedule="constant",
+        logs=200,
+    )
+    return Recipe(JigsawSettings(mirror=False), model, train)

@@ -1,0 +1,112 @@
+"""The jigsaw report: the explorer, then what was measured."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pellucid.core.errors import InputError
+from pellucid.core.results import Evaluation, percent
+from pellucid.core.run import Run
+from pellucid.core.task import Batch
+from pellucid.layers.patches import shuffle_patches
+from pellucid.report import Block, Figures, Prose, Report, Section, Table
+from pellucid.report.sections import byline, evaluation_table, training_section
+from pellucid.studies.jigsaw import findings, samples
+from pellucid.studies.jigsaw.data import ImageSet, read_held_out, read_images
+from pellucid.studies.jigsaw.explorer import explorer
+from pellucid.studies.jigsaw.scoring import Attempts
+from pellucid.studies.jigsaw.survey import survey
+from pellucid.studies.jigsaw.task import Jigsaw
+
+MAX_IMAGES = 100
+
+_HOW_TO_EXPLORE = (
+    "Point at a patch to mark it in all three views and to see how much attention it gives each "
+    "other patch. Click to keep it marked, or use Tab and the arrow keys; Escape lets go. "
+    "**Accumulated** multiplies the layers' patterns, with half of each kept for the residual "
+    "connection. **Argmax** puts each patch in its likeliest place; **matching** finds the "
+    "likeliest way to use every place once."
+)
+
+
+def explain(
+    run: Run, *, input: str | None = None, data: Path | None = None, images: int = 9
+) -> Report:
+    """Measure on `data`, else on what training held out, else on the bundled photographs."""
+    if not 1 <= images <= MAX_IMAGES:
+        raise InputError(f"--images must be from 1 to {MAX_IMAGES}, not {images}")
+    task = run.task
+    assert isinstance(task, Jigsaw)
+    size = task.settings.image_size
+    asked_for = read_images(Path(input).expanduser(), size, "test") if input else None
+    own = _own_images(run, data, size)
+    found = own or samples.crops(size)
+    measured = survey(task, run.model, found.images)
+    evaluation = Evaluation.of(len(found), found.source, measured.attempts.metrics())
+
+    if shown := asked_for or (None if own else samples.photographs(size)):
+        puzzles = task.shuffle(shown.images[:images], np.random.default_rng(0))
+        names, chosen = shown.names[:images], f"These are from {shown.source}."
+    else:
+        puzzles, names, chosen = _with_some_failures(task, found, measured.attempts, images)
+
+    results = [
+        findings.neighbour_heads(measured),
+        findings.look_alikes(measured),
+        findings.failures(measured, task.across),
+    ]
+    explored = explorer(task, run.model, puzzles, names)
+    blocks: list[Block] = [
+        *_headline(evaluation, own is None),
+        Section("Explore", [Prose(f"{_HOW_TO_EXPLORE}\n\n{chosen}"), explored]),
+        *(section for section, _ in results),
+        Section("Scores", [evaluation_table(evaluation)]),
+        training_section(run),
+    ]
+    if own is None:
+        rows = [row[1:] for row in samples.photo_credits()]
+        table = Table(
+            ["photograph", "by", "terms"], rows, "Scaled down from scikit-image's samples"
+        )
+        blocks.append(Section("Credits", [table]))
+    metrics = evaluation.metrics | {k: v for _, numbers in results for k, v in numbers.items()}
+    return Report("Image jigsaws", byline(run), blocks, metrics)
+
+
+def _own_images(run: Run, data: Path | None, size: int) -> ImageSet | None:
+    if data:
+        return read_images(data.expanduser(), size, "test")
+    trained_on = run.record.data
+    return read_held_out(trained_on, size) if trained_on and trained_on.exists() else None
+
+
+def _with_some_failures(
+    task: Jigsaw, found: ImageSet, attempts: Attempts, count: int
+) -> tuple[Batch, list[str], str]:
+    """The first failures, for a third of the puzzles, and the first of the other images."""
+    failed = (~attempts.solved).nonzero()[: count // 3, 0].tolist()
+    others = [index for index in range(len(found)) if index not in failed]
+    picked = sorted(others[: count - len(failed)] + failed)
+    places = attempts.places[picked]
+    patches = shuffle_patches(task.encode(found.images[torch.tensor(picked)]), places)
+    note = f"These are {len(picked)} of the {len(found):,} images"
+    if failed and len(picked) < len(found):
+        note += f", {len(failed)} of them picked because the model fails on them"
+    return {"patches": patches, "places": places}, [found.names[i] for i in picked], note + "."
+
+
+def _headline(evaluation: Evaluation, bundled: bool) -> list[Block]:
+    labels = {
+        "puzzle_accuracy": "puzzles solved",
+        "matched_puzzle_accuracy": "solved with matching",
+        "patch_accuracy": "patches in place",
+    }
+    figures = {label: percent(evaluation.metrics[name]) for name, label in labels.items()}
+    text = f"Every finding is measured on {evaluation.examples:,} images: {evaluation.source}."
+    if bundled:
+        text += (
+            " They are unlike the training images, and not independent of each other, so the "
+            "intervals are too narrow. Pass `--data` to measure on a test set."
+        )
+    return [Figures(figures), Prose(text)]

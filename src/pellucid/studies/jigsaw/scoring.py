@@ -1,0 +1,50 @@
+"""From a model's logits to places, and from places to the study's metrics."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from pellucid.core.results import Share
+
+
+def match(logits: Tensor) -> Tensor:
+    """`(batch, patch)`: the permutation of places with the greatest total logit."""
+    scores = logits.detach().float().nan_to_num(-1e30, 1e30, -1e30).cpu().numpy()
+    return torch.from_numpy(np.stack([linear_sum_assignment(s, maximize=True)[1] for s in scores]))
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """A model's logits for some puzzles, beside each patch's true place."""
+
+    logits: Tensor
+    places: Tensor
+
+    @cached_property
+    def argmax(self) -> Tensor:
+        return self.logits.argmax(-1)
+
+    @cached_property
+    def matched(self) -> Tensor:
+        return match(self.logits)
+
+    @property
+    def solved(self) -> Tensor:
+        return (self.argmax == self.places).all(-1)
+
+    @property
+    def solved_by_matching(self) -> Tensor:
+        return (self.matched == self.places).all(-1)
+
+    def metrics(self) -> dict[str, Share]:
+        puzzles, patches = self.places.shape
+        return {
+            # A puzzle's patches go wrong together, so the sample is the puzzles.
+            "patch_accuracy": Share(int((self.argmax == self.places).sum()) / patches, puzzles),
+            "puzzle_accuracy": Share(int(self.solved.sum()), puzzles),
+            "matched_puzzle_accuracy": Share(int(self.solved_by_matching.sum()), puzzles),
+        }

@@ -1,0 +1,88 @@
+"""One pass of a model over many puzzles, keeping what the report's findings need."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pellucid.core.progress import progress_bar
+from pellucid.core.taps import Cache
+from pellucid.core.task import Batch, Model
+from pellucid.studies.jigsaw.geometry import neighbour_patches
+from pellucid.studies.jigsaw.scoring import Attempts, match
+from pellucid.studies.jigsaw.task import FIRST_GUESS, Jigsaw
+
+
+@dataclass(frozen=True)
+class Look:
+    """A model's view of a few puzzles."""
+
+    logits: Tensor
+    attention: Tensor
+    """The encoder's patterns: `(batch, layer, head, query, key)`."""
+    first_guess: Tensor | None
+
+
+def look(model: Model, patches: Tensor) -> Look:
+    cache = Cache("blocks.*.attn.pattern", FIRST_GUESS)
+    logits = model(patches, tap=cache)
+    first_guess = cache.values.pop(FIRST_GUESS, None)
+    return Look(logits, torch.stack(list(cache.values.values()), 1), first_guess)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Tensors are `(puzzle, patch)` unless noted. Distances are RMS, in levels out of 255."""
+
+    attempts: Attempts
+    first_guesses: Attempts | None
+    by_side: Tensor
+    """`(puzzle, layer, head, side)`: the attention on the true neighbour, where there is one."""
+    on_neighbours: Tensor
+    """The attention on all true neighbours together, averaged over layers and heads."""
+    spread: Tensor
+    """How many patches a head attends to, in effect: the exponential of its entropy."""
+    nearest: Tensor
+    """The distance to the most similar other patch."""
+    displaced: Tensor
+    """The distance to the patch whose place it was matched to."""
+    contrast: Tensor
+    """The standard deviation of its pixels."""
+
+    @property
+    def confidence(self) -> Tensor:
+        return self.attempts.logits.softmax(-1).amax(-1)
+
+
+def survey(task: Jigsaw, model: Model, images: Tensor) -> Survey:
+    parts: list[dict[str, Tensor]] = []
+    with progress_bar("Measuring", len(images)) as update:
+        for batch in task.puzzles(images):
+            parts.append(_measure(task, model, batch))
+            update(len(parts) * len(parts[0]["places"]))
+    whole = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    places, guesses = whole.pop("places"), whole.pop(FIRST_GUESS, None)
+    first_guesses = None if guesses is None else Attempts(guesses, places)
+    return Survey(Attempts(whole.pop("logits"), places), first_guesses, **whole)
+
+
+def _measure(task: Jigsaw, model: Model, batch: Batch) -> dict[str, Tensor]:
+    patches, places = batch["patches"], batch["places"]
+    seen = look(model, patches)
+    beside = F.one_hot(neighbour_patches(places, task.across))[..., :-1].float()
+    on_side = torch.einsum("blhqk,bsqk->blhsq", seen.attention, beside)
+    distances = torch.cdist(patches, patches, compute_mode="donot_use_mm_for_euclid_dist")
+    distances *= 255 / patches.shape[-1] ** 0.5
+    owners = places.argsort(-1).gather(1, match(seen.logits))
+    measures = {
+        "logits": seen.logits,
+        "places": places,
+        "by_side": on_side.sum(-1) / (task.count - task.across),
+        "on_neighbours": on_side.sum(-2).mean((1, 2)),
+        "spread": torch.special.entr(seen.attention).sum(-1).exp().mean((1, 2)),
+        "nearest": distances.topk(2, largest=False).values[..., 1],
+        "displaced": distances.gather(-1, owners[..., None])[..., 0],
+        "contrast": 255 * patches.unflatten(-1, (task.channels, -1)).std(-1, False).mean(-1),
+    }
+    return measures if seen.first_guess is None else measures | {FIRST_GUESS: seen.first_guess}
