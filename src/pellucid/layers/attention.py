@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from pellucid.core.errors import InputError
 from pellucid.core.taps import NO_TAP, Tap
+from pellucid.layers.linear import Linear
+from pellucid.layers.memory import Memory
 
 _PER_HEAD = "batch position head d_head"
 _SCORES = "batch head query key"
@@ -43,10 +45,10 @@ class MultiHeadAttention(nn.Module):
         self.d_head = d_head or d_model // num_heads
         self.causal = causal
         self.dropout = dropout
-        self.W_q = nn.Linear(d_model, num_heads * self.d_head, bias)
-        self.W_k = nn.Linear(d_model, self.num_kv_heads * self.d_head, bias)
-        self.W_v = nn.Linear(d_model, self.num_kv_heads * self.d_head, bias)
-        self.W_o = nn.Linear(num_heads * self.d_head, d_model, bias)
+        self.W_q = Linear(d_model, num_heads * self.d_head, bias)
+        self.W_k = Linear(d_model, self.num_kv_heads * self.d_head, bias)
+        self.W_v = Linear(d_model, self.num_kv_heads * self.d_head, bias)
+        self.W_o = Linear(num_heads * self.d_head, d_model, bias)
 
     def forward(
         self,
@@ -55,15 +57,21 @@ class MultiHeadAttention(nn.Module):
         V: Tensor,
         *,
         score_bias: Tensor | None = None,
+        memory: Memory | None = None,
         tap: Tap = NO_TAP,
     ) -> Tensor:
         """Map `(batch, query, d_model)` to the same shape, given `(batch, key, d_model)` twice.
 
         `score_bias` broadcasts to `(batch, head, query, key)`; minus infinity masks a key.
+        With `memory`, the keys and values of earlier calls come before these.
         """
         q = tap("q", self._split(self.W_q(Q)), _PER_HEAD)
         k = tap("k", self._split(self.W_k(K)), _PER_HEAD)
         v = tap("v", self._split(self.W_v(V)), _PER_HEAD)
+        if memory is not None:
+            if self in memory.kept:
+                k, v = (torch.cat(both, -3) for both in zip(memory.kept[self], (k, v), strict=True))
+            memory.kept[self] = (k, v)
         q, k, v = (x.transpose(-3, -2) for x in (q, k, v))
         if self.causal:
             queries, keys = q.shape[-2], k.shape[-2]

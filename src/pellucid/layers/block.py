@@ -1,6 +1,5 @@
-"""The pre-norm residual block, with its norms and MLP."""
+"""The pre-norm residual block, and its norms."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -9,16 +8,13 @@ from torch import Tensor, nn
 
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.attention import MultiHeadAttention
+from pellucid.layers.mamba import MambaMixer
+from pellucid.layers.memory import Memory
+from pellucid.layers.mlp import MLP, Experts
 
 NormKind = Literal["none", "layer", "rms"]
-Activation = Literal["gelu", "relu", "swiglu"]
 
 RESIDUAL = "batch position d_model"
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": F.gelu,
-    "relu": F.relu,
-    "swiglu": F.silu,
-}
 
 
 class Norm(nn.Module):
@@ -46,39 +42,24 @@ class Norm(nn.Module):
         return x if self.bias is None else x + self.bias
 
 
-class MLP(nn.Module):
-    """Sites: `pre` and `post`, before and after the activation."""
-
-    def __init__(
-        self, d_model: int, d_mlp: int, activation: Activation = "gelu", bias: bool = True
-    ) -> None:
-        super().__init__()
-        self.activation = activation
-        self.W_in = nn.Linear(d_model, d_mlp, bias)
-        self.W_up = nn.Linear(d_model, d_mlp, bias) if activation == "swiglu" else None
-        self.W_out = nn.Linear(d_mlp, d_model, bias)
-
-    def forward(self, x: Tensor, *, tap: Tap = NO_TAP) -> Tensor:
-        hidden = _ACTIVATIONS[self.activation](tap("pre", self.W_in(x), "batch position neuron"))
-        if self.W_up is not None:
-            hidden = hidden * self.W_up(x)
-        return self.W_out(tap("post", hidden, "batch position neuron"))
-
-
 class Block(nn.Module):
-    """Self-attention, then an MLP if there is one, each added to the residual stream."""
+    """A mixer, then an MLP if there is one, each added to the residual stream.
+
+    The mixer is `attn` if it is attention and `ssm` if it is Mamba; the other is None.
+    """
 
     def __init__(
         self,
         d_model: int,
-        attn: MultiHeadAttention,
-        mlp: MLP | None = None,
+        mixer: MultiHeadAttention | MambaMixer,
+        mlp: MLP | Experts | None = None,
         norm: NormKind = "layer",
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.ln1 = Norm(d_model, norm)
-        self.attn = attn
+        self.attn = mixer if isinstance(mixer, MultiHeadAttention) else None
+        self.ssm = mixer if isinstance(mixer, MambaMixer) else None
         self.ln2 = Norm(d_model, norm if mlp else "none")
         self.mlp = mlp
         self.dropout = dropout
@@ -89,15 +70,37 @@ class Block(nn.Module):
         *,
         score_bias: Tensor | None = None,
         last: int | None = None,
+        memory: Memory | None = None,
         tap: Tap = NO_TAP,
     ) -> Tensor:
         """With `last`, only that many final positions are computed and returned."""
+        return self.feed(
+            self.mix(x, score_bias=score_bias, last=last, memory=memory, tap=tap), tap=tap
+        )
+
+    def mix(
+        self,
+        x: Tensor,
+        *,
+        score_bias: Tensor | None = None,
+        last: int | None = None,
+        memory: Memory | None = None,
+        tap: Tap = NO_TAP,
+    ) -> Tensor:
+        """The first half: from `resid_pre`, through the mixer."""
         x = tap("resid_pre", x, RESIDUAL)
-        keys = queries = self.ln1(x, tap=tap.scope("ln1"))
-        if last:
-            x, queries = x[:, -last:], keys[:, -last:]
-        mixed = self.attn(queries, keys, keys, score_bias=score_bias, tap=tap.scope("attn"))
-        x = x + self._drop(tap("attn_out", mixed, RESIDUAL))
+        read = self.ln1(x, tap=tap.scope("ln1"))
+        if self.attn is not None:
+            queries, inner = _final(read, last), tap.scope("attn")
+            mixed = self.attn(queries, read, read, score_bias=score_bias, memory=memory, tap=inner)
+            mixed = tap("attn_out", mixed, RESIDUAL)
+        elif self.ssm is not None:
+            mixed = self.ssm(read, memory=memory, tap=tap.scope("ssm"))
+            mixed = tap("ssm_out", _final(mixed, last), RESIDUAL)
+        return _final(x, last) + self._drop(mixed)
+
+    def feed(self, x: Tensor, *, tap: Tap = NO_TAP) -> Tensor:
+        """The second half: through the MLP, to `resid_post`."""
         if self.mlp is not None:
             x = tap("resid_mid", x, RESIDUAL)
             written = self.mlp(self.ln2(x, tap=tap.scope("ln2")), tap=tap.scope("mlp"))
@@ -106,3 +109,7 @@ class Block(nn.Module):
 
     def _drop(self, x: Tensor) -> Tensor:
         return F.dropout(x, self.dropout, self.training)
+
+
+def _final(x: Tensor, positions: int | None) -> Tensor:
+    return x[:, -positions:] if positions else x

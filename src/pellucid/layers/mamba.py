@@ -76,7 +76,8 @@ class MambaMixer(nn.Module):
             mixed = mixed[:, earlier.shape[1] :]
         mixed = tap("post_conv", mixed, PER_CHANNEL)
 
-        step_code, B, C = self.W_select(mixed).split(self.selection_sizes, dim=-1)
+        selection = self.W_select(mixed).to(self.D.dtype)  # Autocast must not round the norms.
+        step_code, B, C = selection.split(self.selection_sizes, dim=-1)
         B, C = tap("B", self.B_norm(B), _PER_STATE), tap("C", self.C_norm(C), _PER_STATE)
         step = (self.W_step.weight.T, self.W_step.bias)
         operands = Operands(mixed, gate, self.step_norm(step_code), B, C, *step, self.A.T, self.D)

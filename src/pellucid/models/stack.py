@@ -1,41 +1,94 @@
-"""The residual stack: one causal sequence model for every task that has tokens."""
+"""The residual stack: one causal sequence model for every task that has tokens.
 
-from typing import Literal
+Its settings make it the attention-only transformer, GPT, Mamba or Jamba.
+"""
 
-from pydantic import Field
+import math
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor, nn
 
 from pellucid.core.errors import InputError
 from pellucid.core.recipe import ModelSettings
-from pellucid.core.taps import NO_TAP, Tap
+from pellucid.core.taps import NO_TAP, Cache, Tap
 from pellucid.core.task import Model, Tokenized
-from pellucid.layers.attention import MultiHeadAttention
-from pellucid.layers.block import MLP, RESIDUAL, Activation, Block, Norm, NormKind
+from pellucid.layers import (
+    MLP,
+    Block,
+    Experts,
+    Linear,
+    MambaMixer,
+    Memory,
+    MultiHeadAttention,
+    Norm,
+)
+from pellucid.layers.block import RESIDUAL, NormKind
+from pellucid.layers.mlp import Activation, balance_loss
 
 MAX_PARAMETERS = 10**9
+
+Mixer = Annotated[Literal["attention", "mamba"], BeforeValidator(lambda name: str(name).lower())]
 
 
 class StackSettings(ModelSettings):
     """The defaults give an attention-only model with no norm or bias."""
 
     layers: int = Field(1, ge=1, le=256)
+    mixers: tuple[Mixer, ...] = Field(("attention",), min_length=1)
+    """Repeated through the layers: `attention`, `mamba`, or for Jamba `mamba,mamba,attention`."""
     d_model: int = Field(64, ge=1, le=16_384)
     heads: int = Field(4, ge=1, le=256)
+    kv_heads: int = Field(0, ge=0, le=256)
+    """How many key and value heads the query heads share; 0 for one each."""
     d_head: int = Field(0, ge=0, le=4096)
     """0 for `d_model / heads`."""
+    d_state: int = Field(16, ge=1, le=256)
+    """The size of each Mamba channel's state."""
+    expand: int = Field(2, ge=1, le=16)
+    """Mamba's channels, as a multiple of `d_model`."""
+    d_conv: int = Field(4, ge=1, le=64)
+    """How many positions Mamba's convolution sees."""
+    inner_norms: bool = False
+    """Jamba's RMSNorms inside the Mamba mixer."""
     d_mlp: int = Field(0, ge=0, le=65_536)
     """0 for no MLPs."""
     activation: Activation = "gelu"
+    experts: int = Field(0, ge=0, le=256)
+    """How many MLPs make a mixture of experts; 0 for plain MLPs."""
+    experts_per_token: int = Field(2, ge=1)
+    expert_period: int = Field(1, ge=1)
+    """One layer in this many has experts, the last of each group."""
+    balance_weight: float = Field(0.01, ge=0)
+    """The weight in training of the loss that spreads tokens over the experts."""
     norm: NormKind = "none"
     bias: bool = False
     positions: Literal["learned", "none"] = "learned"
     context: int = Field(0, ge=0, le=65_536)
     """How many positions are learned, if more than the task needs."""
+    tied: bool = False
+    """Whether the unembedding is the embedding."""
     dropout: float = Field(0.0, ge=0, lt=1)
     embed_std: float = Field(0.02, gt=0)
     """The spread of the initial token and position embeddings."""
 
+    @model_validator(mode="after")
+    def _every_setting_takes_effect(self) -> Self:
+        if (
+            needed := max(len(self.mixers), self.expert_period if self.experts else 1)
+        ) > self.layers:
+            raise ValueError(f"mixers or expert_period spans {needed} layers; raise layers to that")
+        if self.experts and not self.d_mlp:
+            raise ValueError("experts are MLPs; give them a size with d_mlp")
+        if 0 < self.experts < self.experts_per_token:
+            raise ValueError(f"there are only {self.experts} experts; lower experts_per_token")
+        return self
+
     def build(self, task: Tokenized) -> "Stack":
+        if self.tied and list(task.vocabulary) != list(task.output_vocabulary):
+            raise InputError("this task reads and writes different tokens; set --model.tied false")
         context = max(self.context, task.context)
         return Stack(self, len(task.vocabulary), context, len(task.output_vocabulary))
 
@@ -50,32 +103,78 @@ class Stack(nn.Module):
         self.settings = settings
         self.context = context
         width = settings.d_model
-        inner = settings.d_head * settings.heads or width
-        per_layer = 4 * inner + 3 * settings.d_mlp
-        if width * (settings.layers * per_layer + 2 * vocabulary + context) > MAX_PARAMETERS:
+        if _size(settings) + width * (2 * vocabulary + context) > MAX_PARAMETERS:
             raise InputError(f"the model would pass {MAX_PARAMETERS:,} parameters; make it smaller")
 
         self.embed = nn.Embedding(vocabulary, width)
         self.pos_embed = nn.Embedding(context, width) if settings.positions == "learned" else None
-        self.blocks = nn.ModuleList(_block(settings) for _ in range(settings.layers))
+        self.blocks = nn.ModuleList(_block(settings, layer) for layer in range(settings.layers))
         self.ln_final = Norm(width, settings.norm)
-        self.unembed = nn.Linear(width, outputs or vocabulary, settings.bias)
+        self.unembed = Linear(width, outputs or vocabulary, settings.bias)
         for table in filter(None, (self.embed, self.pos_embed)):
             nn.init.normal_(table.weight, std=settings.embed_std)
         nn.init.normal_(self.unembed.weight, std=0.02)
+        if settings.tied:
+            self.unembed.weight = self.embed.weight
 
-    def forward(self, tokens: Tensor, *, tap: Tap = NO_TAP, last: int | None = None) -> Tensor:
-        """With `last`, the final block and the logits cover only that many final positions."""
+    def forward(
+        self,
+        tokens: Tensor,
+        *,
+        tap: Tap = NO_TAP,
+        last: int | None = None,
+        memory: Memory | None = None,
+    ) -> Tensor:
+        """With `last`, the final block and the logits cover only that many final positions.
+
+        With `memory`, the tokens continue the sequences that were last passed with it.
+        """
+        start = memory.length if memory else 0
+        stop = start + tokens.shape[-1]
         x = tap("embed", self.embed(tokens), RESIDUAL)
         if self.pos_embed is not None:
-            length = tokens.shape[-1]
-            if length > self.context:
-                raise InputError(f"{length} tokens are more than this model's {self.context}")
-            x = x + tap("pos_embed", self.pos_embed.weight[:length].expand_as(x), RESIDUAL)
+            self._require_room(stop)
+            x = x + tap("pos_embed", self.pos_embed.weight[start:stop].expand_as(x), RESIDUAL)
         for index, block in enumerate(self.blocks):
-            is_final = index == len(self.blocks) - 1
-            x = block(x, last=last if is_final else None, tap=tap.scope(f"blocks.{index}"))
+            wanted = last if index == len(self.blocks) - 1 else None
+            x = block(x, last=wanted, memory=memory, tap=tap.scope(f"blocks.{index}"))
+        if memory is not None:
+            memory.length = stop
         return self.unembed(self.ln_final(x, tap=tap.scope("ln_final")))
+
+    @torch.no_grad()
+    def generate(
+        self,
+        tokens: Tensor,
+        count: int,
+        choose: Callable[[Tensor], Tensor] = lambda logits: logits.argmax(-1),
+    ) -> Tensor:
+        """Append `count` tokens to each sequence, reading every position only once.
+
+        `choose` maps the logits `(batch, output token)` to the next input tokens `(batch)`.
+        """
+        self._require_room(tokens.shape[-1] + count - 1)
+        pieces, memory = [tokens], Memory()
+        for _ in range(count):
+            pieces.append(choose(self(pieces[-1], last=1, memory=memory)[:, 0])[:, None])
+        return torch.cat(pieces, dim=1)
+
+    def regularized(self, loss_of: Callable[[Model], Tensor]) -> Tensor:
+        """What training minimises: `loss_of(model)`, plus the experts' balance loss."""
+        if not self.settings.experts:
+            return loss_of(self)
+        routers = Cache("*.mlp.router")
+
+        def watched(tokens: Tensor, *, tap: Tap = NO_TAP, **options: Any) -> Tensor:
+            return self(tokens, tap=tap + routers, **options)
+
+        loss, per_token = loss_of(watched), self.settings.experts_per_token
+        imbalance = [balance_loss(logits, per_token) for logits in routers.values.values()]
+        return loss + self.settings.balance_weight * torch.stack(imbalance).mean()
+
+    def _require_room(self, length: int) -> None:
+        if self.pos_embed is not None and length > self.context:
+            raise InputError(f"{length} tokens are more than this model's {self.context}")
 
 
 def final_logits(model: Model, tokens: Tensor, count: int) -> Tensor:
@@ -85,7 +184,35 @@ def final_logits(model: Model, tokens: Tensor, count: int) -> Tensor:
     return model(tokens)[:, -count:]
 
 
-def _block(s: StackSettings) -> Block:
-    attn = MultiHeadAttention(s.d_model, s.heads, causal=True, bias=s.bias, d_head=s.d_head)
-    mlp = MLP(s.d_model, s.d_mlp, s.activation, s.bias) if s.d_mlp else None
-    return Block(s.d_model, attn, mlp, s.norm, s.dropout)
+def _block(s: StackSettings, layer: int) -> Block:
+    mixer = _mamba(s) if s.mixers[layer % len(s.mixers)] == "mamba" else _attention(s)
+    return Block(s.d_model, mixer, _mlp(s, layer) if s.d_mlp else None, s.norm, s.dropout)
+
+
+def _attention(s: StackSettings) -> MultiHeadAttention:
+    return MultiHeadAttention(
+        s.d_model, s.heads, causal=True, bias=s.bias, d_head=s.d_head, num_kv_heads=s.kv_heads
+    )
+
+
+def _mamba(s: StackSettings) -> MambaMixer:
+    mixer = MambaMixer(
+        s.d_model, d_state=s.d_state, expand=s.expand, d_conv=s.d_conv, inner_norms=s.inner_norms
+    )
+    # As in the authors' models, the stream's initial spread does not grow with depth.
+    mixer.W_out.weight.data /= math.sqrt(s.layers * (2 if s.d_mlp else 1))
+    return mixer
+
+
+def _mlp(s: StackSettings, layer: int) -> MLP | Experts:
+    mixed = s.experts and (layer + 1) % s.expert_period == 0
+    mlps = [MLP(s.d_model, s.d_mlp, s.activation, s.bias) for _ in range(s.experts if mixed else 1)]
+    return Experts(s.d_model, mlps, s.experts_per_token) if mixed else mlps[0]
+
+
+def _size(s: StackSettings) -> int:
+    """Roughly how many parameters the blocks have, without building them."""
+    attention = 4 * (s.d_head * s.heads or s.d_model)
+    mamba = s.expand * (3 * s.d_model + 3 * s.d_state + s.d_conv)
+    mixer = max(mamba if name == "mamba" else attention for name in s.mixers)
+    return s.layers * s.d_model * (mixer + 3 * s.d_mlp * max(1, s.experts // s.expert_period))

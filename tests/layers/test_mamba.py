@@ -1,0 +1,90 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from pellucid.core.taps import Cache, Edit
+from pellucid.layers import MambaMixer, Memory
+
+
+@pytest.fixture
+def mixer():
+    torch.manual_seed(0)
+    return MambaMixer(12, d_state=5)
+
+
+@pytest.fixture
+def x():
+    return torch.randn(2, 20, 12, generator=torch.Generator().manual_seed(1))
+
+
+def at(position, change):
+    def edit(value):
+        edited = value.clone()
+        edited[:, position] = change(value[:, position])
+        return edited
+
+    return edit
+
+
+def test_the_defaults_and_initialisation_are_the_papers():
+    mixer = MambaMixer(64)
+    torch.testing.assert_close(mixer.A, -torch.arange(1.0, 17).expand(128, 16))
+    steps = F.softplus(mixer.W_step.bias)
+    assert 0.00099 < steps.min() < 0.002 and 0.05 < steps.max() < 0.101
+    assert mixer.conv.weight.shape == (128, 1, 4)
+    assert mixer.W_step.weight.shape == (128, 4)
+
+
+@pytest.mark.parametrize("site", ["delta", "B", "state"])
+def test_an_edit_in_the_scan_reaches_later_positions_and_no_earlier_one(mixer, x, site):
+    changed = mixer(x, tap=Edit(site, at(7, lambda value: value + 1))) - mixer(x)
+    moved = changed.abs().amax((0, 2)) > 1e-6
+    assert moved.tolist() == [False] * 7 + [True] * 13
+
+
+def test_an_edit_of_c_changes_its_own_position_alone(mixer, x):
+    changed = mixer(x, tap=Edit("C", at(7, lambda value: value + 1))) - mixer(x)
+    assert changed.abs().amax((0, 2)).nonzero().tolist() == [[7]]
+
+
+@torch.no_grad()
+def test_setting_the_state_is_going_on_from_that_state(mixer, x):
+    state, memory = torch.randn(2, 24, 5), Memory()
+    mixer(x[:, :8], memory=memory)
+    memory.kept[mixer] = (memory.kept[mixer][0], state.mT)
+    edited = mixer(x, tap=Edit("state", at(7, lambda _: state)))
+    torch.testing.assert_close(edited[:, 8:], mixer(x[:, 8:], memory=memory))
+
+
+def test_replacing_every_state_holds_each_at_its_new_value(mixer, x):
+    cache = Cache("y", "post_conv")
+    mixer(x, tap=Edit("state", torch.zeros_like) + cache)
+    torch.testing.assert_close(cache["y"], cache["post_conv"] * mixer.D)
+
+
+def test_a_states_gradient_includes_its_effect_on_later_positions(mixer, x):
+    mixer, x, cache = mixer.double(), x.double(), Cache("state")
+    plain = mixer(x, tap=cache)[:, -1].sum()
+    (gradient,) = torch.autograd.grad(plain, cache["state"])
+    nudged = mixer(x, tap=Edit("state", at(7, lambda state: state + 1)))[:, -1].sum()
+    assert abs(nudged - plain) > 1e-3
+    torch.testing.assert_close(gradient[:, 7].sum(), nudged - plain)  # Exact: it is linear.
+
+
+@pytest.mark.parametrize("shape", [(0, 5, 12), (1, 1, 12), (2, 0, 12)])
+def test_the_smallest_inputs(mixer, shape):
+    x = torch.randn(shape, requires_grad=True)
+    mixer(x).sum().backward()
+    assert x.grad.shape == shape
+
+
+def test_what_is_kept_for_the_backward_pass_is_far_smaller_than_the_states():
+    saved = {}
+
+    def note(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        MambaMixer(64)(torch.randn(4, 256, 64))
+    assert sum(saved.values()) < 0.4 * (4 * 256 * 128 * 16 * 4)
