@@ -73,13 +73,13 @@ class MultiHeadAttention(nn.Module):
                 k, v = (torch.cat(both, -3) for both in zip(memory.kept[self], (k, v), strict=True))
             memory.kept[self] = (k, v)
         q, k, v = (x.transpose(-3, -2) for x in (q, k, v))
-        if self.causal:
-            queries, keys = q.shape[-2], k.shape[-2]
+        queries, keys = q.shape[-2], k.shape[-2]
+        if self.causal and queries > 1:
             future = q.new_full((queries, keys), -torch.inf).triu(keys - queries + 1)
             score_bias = future if score_bias is None else score_bias + future
 
         dropout = self.dropout if self.training else 0.0
-        if tap.wants("attn_scores") or tap.wants("pattern"):
+        if tap.wants("attn_scores") or tap.wants("pattern") or _fusing_is_slower(q, k):
             z = attend(q, k, v, score_bias, dropout, tap)
         else:
             grouped = self.num_kv_heads != self.num_heads
@@ -95,6 +95,15 @@ class MultiHeadAttention(nn.Module):
         result = torch.einsum("...hd,mhd->...hm", z, self._split(self.W_o.weight))
         output = tap("result", result, "batch position head d_model").sum(-2)
         return output if self.W_o.bias is None else output + self.W_o.bias
+
+
+def _fusing_is_slower(q: Tensor, k: Tensor) -> bool:
+    """On a CPU, the fused kernel's backward pass has a cost per head that short inputs feel.
+
+    Below 400 multiplications a head, though, PyTorch's batched product is slower still.
+    """
+    keys = k.shape[-2]
+    return q.is_cpu and q.requires_grad and keys <= 32 and q.shape[-2] * q.shape[-1] * keys >= 400
 
 
 def attend(
