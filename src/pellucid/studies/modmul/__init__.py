@@ -1,0 +1,18 @@
+"""Modular multiplication: a learned cell that is proved exact at every width."""
+
+from pellucid.studies.modmul import export, recipes
+from pellucid.studies.modmul.report import explain
+from pellucid.studies.study import Study
+
+STUDY = Study(
+    summary="(a * b) mod p, by a recurrent cell that is proved exact at every width",
+    recipes={
+        "default": recipes.default,
+        "tcn": recipes.tcn,
+        "tcn-one-width": recipes.tcn_one_width,
+        "reference": recipes.reference,
+        "mlp": recipes.mlp,
+    },
+    explain=explain,
+    exports={"modchallenge": export.write},
+)

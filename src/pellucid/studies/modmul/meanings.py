@@ -1,0 +1,155 @@
+"""What each state of a cell's automaton means, and a drawing of it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from pellucid.report.charts import COLOURS, SERIES, Chart
+from pellucid.studies.modmul.automaton import SYMBOLS, Automaton
+from pellucid.studies.modmul.proof import Exploration
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_RADIUS = 15
+"""A state's, in points."""
+_MOST_LABELLED = 16
+
+
+class Sum(NamedTuple):
+    """`x + gate * y - wraps * p`, one of the four sums that the specification keeps."""
+
+    gate: int
+    wraps: int
+
+    def __str__(self) -> str:
+        return "x" + " + y" * self.gate + " − p" * self.wraps
+
+    def digit(self, symbol: int) -> int:
+        return (symbol & 1) + self.gate * (symbol >> 1 & 1) - self.wraps * (symbol >> 2)
+
+
+class Meaning(NamedTuple):
+    """The carries of one sum that the specification can have while the cell is in a state."""
+
+    sum: Sum | None
+    """None if the state serves several sums, or none."""
+    carries: tuple[int, ...] = ()
+    used: bool = True
+
+    def __str__(self) -> str:
+        if self.sum is None:
+            return "matches no one sum" if self.used else "never used while x and y are below p"
+        return f"carry {' or '.join(map(signed, self.carries))} in {self.sum}"
+
+
+def signed(number: int) -> str:
+    return str(number).replace("-", "−")
+
+
+def state_name(state: int) -> str:
+    return chr(ord("A") + state) if state < 26 else f"S{state}"
+
+
+def find_meanings(machine: Automaton) -> list[Meaning]:
+    """Pair each state with what the specification holds beside it, over all inputs."""
+    search = Exploration(machine)
+    sums = defaultdict(set)
+    for end, _ in search.endings():
+        sums[end.gate, end.guess].add(Sum(end.gate, int(end.carries[1] >= 0)))
+    beside = defaultdict(set)
+    for joint in search.seen:
+        beside[joint.reader].add((Sum(joint.gate, 1), joint.carries[1]))
+        for total in sums[joint.gate, joint.guess]:
+            beside[joint.writer].add((total, joint.carries[total.wraps]))
+    meanings = []
+    for state in range(len(machine.move)):
+        totals = {total for total, _ in beside[state]}
+        if len(totals) == 1:
+            meanings.append(Meaning(totals.pop(), tuple(sorted(c for _, c in beside[state]))))
+        else:
+            meanings.append(Meaning(None, used=bool(totals)))
+    return meanings
+
+
+def arrange(machine: Automaton) -> tuple[Automaton, list[Meaning]]:
+    """Renumber the states by pass, then sum, then carry."""
+    meanings = find_meanings(machine)
+
+    def place(state: int) -> tuple:
+        total, carries, _ = meanings[state]
+        return machine.writing[state], (-total.gate, total.wraps) if total else (1, 0), carries
+
+    order = sorted(range(len(meanings)), key=place)
+    number = np.argsort(order)
+    start, move, output, turn = machine
+    arranged = Automaton(number[start], number[move[order]], output[order], number[turn[order]])
+    return arranged, [meanings[state] for state in order]
+
+
+@dataclass(repr=False)
+class AutomatonChart(Chart):
+    """An arranged automaton: the first pass above, the second below, grouped by sum."""
+
+    machine: Automaton
+    meanings: list[Meaning]
+
+    def draw(self, axes: "Axes") -> None:
+        axes.set(xlim=(-0.04, 1), ylim=(0, 1))
+        axes.axis("off")
+        places = {**self._draw_pass(axes, False, 0.76), **self._draw_pass(axes, True, 0.22)}
+        for state, here in places.items():
+            if (turned := int(self.machine.turn[state])) != state:
+                _arrow(axes, here, places[turned], 0, SERIES[1], "--")
+            for target in set(self.machine.move[state].tolist()) - {state}:
+                self._draw_move(axes, state, target, places)
+
+    def _draw_pass(self, axes: "Axes", writing: bool, y: float) -> dict[int, np.ndarray]:
+        states = np.flatnonzero(self.machine.writing == writing).tolist()
+        groups = [list(group) for _, group in groupby(states, lambda s: self.meanings[s].sum)]
+        spacing, places = 1 / len(states), {}
+        axes.text(-0.04, y, "second pass" if writing else "first pass", rotation=90, va="center")
+        for index, group in enumerate(groups):
+            colour = SERIES[(0, 2, 3)[index % 3]]
+            for state in group:
+                places[state] = np.array([(states.index(state) + 0.5) * spacing, y])
+                edge = 3 if state in self.machine.start else 1.2
+                axes.plot(*places[state], "o", ms=2 * _RADIUS, mfc="none", mec=colour, mew=edge)
+                carries = ",".join(map(signed, self.meanings[state].carries))
+                label = f"{state_name(state)}\n{carries}".strip()
+                axes.text(*places[state], label, ha="center", va="center", size=8)
+            meaning, middle = self.meanings[group[0]], np.mean([places[s][0] for s in group])
+            title = meaning.sum or ("mixed" if meaning.used else "unused")
+            axes.text(middle, 0.0 if writing else 0.98, str(title), ha="center", color=colour)
+        return places
+
+    def _draw_move(self, axes: "Axes", state: int, target: int, places: dict) -> None:
+        here, there = places[state], places[target]
+        length = there[0] - here[0]
+        # A neighbour's arc is lower than a longer one's, whatever the number of states.
+        height = -np.sign(length) * (0.05 if abs(target - state) == 1 else 0.14)
+        bend = -2 * height * self.size[1] / (length * self.size[0])
+        _arrow(axes, here, there, bend, COLOURS["muted"], "-")
+        total, moves = self.meanings[state].sum, self.machine.move[state]
+        if total and len(places) <= _MOST_LABELLED:
+            digits = sorted({total.digit(s) for s in range(SYMBOLS) if moves[s] == target})
+            axes.text(
+                here[0] + length / 2,
+                here[1] + height + 0.022 * np.sign(height),
+                ", ".join(map(signed, digits)),
+                ha="center",
+                va="center",
+                size=8,
+                color=COLOURS["muted"],
+            )
+
+
+def _arrow(
+    axes: "Axes", start: np.ndarray, end: np.ndarray, bend: float, colour: str, line: str
+) -> None:
+    style = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "linestyle": line}
+    gaps = {"shrinkA": _RADIUS + 2, "shrinkB": _RADIUS + 2}
+    axes.annotate("", tuple(end), tuple(start), arrowprops={**style, **gaps, "color": colour})

@@ -1,0 +1,60 @@
+"""The recipes: the provable cell, and the baselines to compare it with."""
+
+from pellucid.core.recipe import Recipe, TrainSettings
+from pellucid.studies.modmul.cell import CellSettings
+from pellucid.studies.modmul.cell_task import CellTaskSettings
+from pellucid.studies.modmul.mlp import MlpSettings, ResidueSettings
+from pellucid.studies.modmul.tcn import HornerSettings, TcnSettings
+
+_MUON = TrainSettings(
+    optimizer="muon",
+    lr=0.005,
+    muon_lr=0.01,
+    beta2=0.95,
+    weight_decay=0.02,
+    schedule="linear",
+    warmup=0.01,
+    hold=0.4,
+    clip=1.0,
+)
+
+
+def default() -> Recipe:
+    """A small recurrent cell, trained until it is proved exact at every width."""
+    train = _MUON.replace(
+        steps=12_000,
+        attempt_steps=600,
+        batch_size=128,
+        weight_decay=0.05,
+        lr=0.01,
+        muon_lr=0.05,
+        momentum=0.9,
+        hold=0.8,
+        logs=12,
+        snapshots=0,
+    )
+    return Recipe(CellTaskSettings(), CellSettings(), train)
+
+
+def tcn() -> Recipe:
+    """A dilated convolution that learns a whole Horner step, on primes of 2 to 64 bits."""
+    return Recipe(HornerSettings(), TcnSettings(), _MUON.replace(steps=16_000, batch_size=48))
+
+
+def tcn_one_width() -> Recipe:
+    """The same on 32-bit primes alone: a control for the mixing of widths."""
+    return tcn().override({"task.min_bits": 32, "task.max_bits": 32, "train.steps": 5000})
+
+
+def reference() -> Recipe:
+    """Two such convolutions, routed by prime size, with 10.7M parameters in all; for a GPU."""
+    return Recipe(
+        HornerSettings(max_bits=2048, primes_per_width=16),
+        TcnSettings(d_model=288, routes=(512,)),
+        _MUON.replace(steps=200_000, batch_size=256, accumulate=4, lr=0.001, muon_lr=0.005),
+    )
+
+
+def mlp() -> Recipe:
+    """An MLP on pairs of residues, for p below 256. It reduces the operands by hand."""
+    return Recipe(ResidueSettings(), MlpSettings(), _MUON.replace(steps=6000, batch_size=512))

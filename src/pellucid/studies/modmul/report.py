@@ -1,0 +1,185 @@
+"""The report for a modular multiplication model."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pellucid.core.errors import InputError
+from pellucid.core.results import Evaluation, percent
+from pellucid.core.run import Run
+from pellucid.report import Bars, Block, Curve, Prose, Report, Section, Stepper, Table
+from pellucid.report.sections import (
+    byline,
+    evaluation_table,
+    training_section,
+    verdict_banner,
+    verdict_section,
+)
+from pellucid.studies.modmul import automaton, challenge, horner, proof
+from pellucid.studies.modmul.automaton import SYMBOLS, Automaton
+from pellucid.studies.modmul.cell import Cell
+from pellucid.studies.modmul.challenge import Problem
+from pellucid.studies.modmul.meanings import AutomatonChart, Meaning, arrange, state_name
+from pellucid.studies.modmul.task import ModmulTask
+from pellucid.studies.modmul.tcn import HornerTask
+from pellucid.verification import known_verdict
+
+_WIDEST_SHOWN = 64
+_NOISE = (0.01, 0.03, 0.1, 0.2, 0.5, 1.0)
+_DRAWS = 3
+_NOISE_TIERS = (1, 2, 3)
+
+
+def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> Report:
+    task = run.task
+    assert isinstance(task, ModmulTask)
+    problem = task.parse([input]) if input else Problem(13, 29, 23 if task.max_bits > 4 else 3)
+    if max(problem[:3]).bit_length() > _WIDEST_SHOWN:
+        raise InputError(f"a report shows numbers of up to {_WIDEST_SHOWN} bits; use `predict`")
+    evaluation, verdict = task.evaluate(run.model, data), known_verdict(run)
+    metrics = {**evaluation.metrics, "failures": verdict.failures}
+    blocks: list[Block] = [verdict_banner(verdict), _tiers(evaluation)]
+    machine = None
+    if isinstance(run.model, Cell):
+        machine, meanings = arrange(automaton.minimise(automaton.extract(run.model.arrays())))
+        blocks.append(_automaton(machine, meanings, metrics))
+    blocks += [_steps(run, task, problem, machine), _damage(run, task, metrics)]
+    if verdict.counterexamples or verdict.closest:
+        blocks.append(verdict_section(verdict))
+    return Report("(a × b) mod p", byline(run), [*blocks, training_section(run)], metrics)
+
+
+def _tiers(evaluation: Evaluation) -> Section:
+    metrics = evaluation.metrics
+    tiers = {name[5:]: share for name, share in metrics.items() if name.startswith("tier_")}
+    text = f"Right on **{metrics['correct']:,.0f} of {evaluation.examples:,}** problems: "
+    blocks: list[Block] = [Prose(f"{text}{evaluation.source}.")]
+    if tiers:
+        labels = [
+            f"{tier}\n{challenge.TIERS[int(tier)].high if int(tier) else 'any'}" for tier in tiers
+        ]
+        axis = "tier, and its widest prime in bits"
+        chart = Bars(
+            labels, {"": [*tiers.values()]}, x_label=axis, y_label="accuracy", size=(9, 2.4)
+        )
+        blocks.append(chart)
+    if evaluation.intervals:
+        blocks.append(evaluation_table(evaluation))
+    return Section("Accuracy by tier", blocks)
+
+
+def _automaton(machine: Automaton, meanings: list[Meaning], metrics: dict[str, float]) -> Section:
+    matched = sum(len(meaning.carries) == 1 for meaning in meanings)
+    metrics |= {"states": len(meanings), "states_matching_one_carry": matched}
+    summary = Prose(
+        "The cell is asked for `(x + gate × y) mod p`. It scans the bits twice, from the lowest, "
+        "and writes only the second time. With equivalent states merged, its weights are this "
+        f"automaton of **{len(meanings)} states**.\n\n"
+        "To find what a state means, the automaton was run beside schoolbook addition on all "
+        f"inputs. **{matched} of the states** always go with one carry of one sum, where −1 is "
+        "a borrow. Training gave no label for any of them."
+    )
+    chart = AutomatonChart(
+        machine,
+        meanings,
+        title="The minimised automaton",
+        size=(9.5, 4.6),
+        caption="A circle has a state's name and carry; the thick ones are where the first pass "
+        "starts. An arrow has the values of its sum's bits, at one position, that take it; others "
+        "leave the state as it is. A dashed arrow leads from the first pass's end to the second.",
+    )
+    rows = []
+    for state, meaning in enumerate(meanings):
+        moves = [state_name(target) for target in machine.move[state]]
+        if machine.writing[state]:
+            moves = [f"{m}/{bit}" for m, bit in zip(moves, machine.output[state], strict=True)]
+        rows.append([state_name(state), 1 + int(machine.writing[state]), str(meaning), *moves])
+    symbols = [f"{symbol:03b}"[::-1] for symbol in range(SYMBOLS)]
+    caption = "The next state, and the bit written, for each value of the bits of x, y and p"
+    table = Table(["state", "pass", "meaning", *symbols], rows, caption)
+    return Section("What the cell computes", [summary, chart, table])
+
+
+def _steps(run: Run, task: ModmulTask, problem: Problem, machine: Automaton | None) -> Section:
+    a, b, p, _ = problem
+    title = f"{a} × {b} mod {p}, step by step"
+    calls: list[tuple[Tensor, Tensor]] = []
+
+    def recorded(bits: Tensor) -> Tensor:
+        calls.append((bits, logits := run.model(bits)))
+        return logits
+
+    (answer,) = task.multiply(recorded, [problem])
+    judgement = "which is right" if answer == problem.answer else f"but it is {problem.answer}"
+    outcome = f"The model answers **{answer}**, {judgement}."
+    if machine is None and not isinstance(task, HornerTask):
+        given = f"It is given the residues {a % p} and {b % p}, which were found by hand."
+        return Section(title, [Prose(f"{outcome} {given}")])
+    frames = {f"Call {n} of {len(calls)}": _call(*call, machine) for n, call in enumerate(calls, 1)}
+    summary = Prose(
+        f"{outcome} A running total starts at 0. For each bit of an operand, from the highest, the "
+        f"network doubles the total and adds `y` if the bit is 1. The bits of {b} go first, with "
+        f"`y` = 1, to give its residue. Then the bits of {a} follow, with that residue as `y`."
+    )
+    return Section(title, [summary, Stepper(frames)])
+
+
+def _call(bits: Tensor, logits: Tensor, machine: Automaton | None) -> Table:
+    """One call of the network, with the highest bit on the left."""
+    x, y, p, gates = horner.numbers_of(bits[0].T)
+    (got,), gate, width = horner.numbers_of(logits > 0), gates & 1, bits.shape[1]
+    numbers = {"x": x, "y": y, "p": p, "written": got}
+    rows = [[name, str(value), *f"{value:0{width}b}"] for name, value in numbers.items()]
+    if machine is None:
+        sum_text, answer = f"2 × {x} + {gate} × {y}", (2 * x + gate * y) % p
+    else:
+        addition = proof.Addition(x, y, p, gate)
+        sum_text, answer = f"{x} + {gate} × {y}", addition.answer
+        first, second, _ = proof.trace(machine, addition)
+        rows[3:3] = [
+            [f"{name} pass, from {state_name(start)}", "", *map(state_name, reversed(states))]
+            for name, (start, *states) in (("first", first), ("second", second))
+        ]
+    caption = f"({sum_text}) mod {p} gives {got}" + (f", not {answer}" if got != answer else "")
+    return Table(["", "value", *(f"bit {i}" for i in reversed(range(width)))], rows, caption)
+
+
+def _damage(run: Run, task: ModmulTask, metrics: dict[str, float]) -> Section:
+    problems = [p for tier in _NOISE_TIERS for p in challenge.generate(tier)[-20:]]
+
+    def accuracy(models: list[nn.Module]) -> float:
+        return float(np.mean([task.score(model, problems)["accuracy"] for model in models]))
+
+    noisy = [accuracy([_perturbed(run.model, s, seed) for seed in range(_DRAWS)]) for s in _NOISE]
+    fresh = accuracy([run.recipe.new_model(task, seed) for seed in range(_DRAWS)])
+    zero = challenge.score(problems, [0] * len(problems))["accuracy"]
+    metrics |= {f"accuracy_with_noise_{s}": a for s, a in zip(_NOISE, noisy, strict=True)}
+    metrics["accuracy_reinitialised"] = fresh
+    summary = Prose(
+        f"On a sample of {len(problems)} problems from tiers 1 to {_NOISE_TIERS[-1]}, the model "
+        f"scores {percent(accuracy([run.model]))}. With fresh random weights it scores "
+        f"**{percent(fresh)}**, where always answering 0 scores {percent(zero)}. Each figure with "
+        f"noise or fresh weights is the mean of {_DRAWS} draws."
+    )
+    chart = Curve(
+        _NOISE,
+        {"with noise": noisy, "fresh weights": [fresh] * len(_NOISE)},
+        log_x=True,
+        title="Accuracy as Gaussian noise is added to every weight",
+        x_label="noise, as a share of each tensor's root mean square",
+        y_label="accuracy",
+        size=(7, 2.8),
+    )
+    return Section("How much is in the weights", [summary, chart])
+
+
+@torch.no_grad()
+def _perturbed(model: nn.Module, scale: float, seed: int) -> nn.Module:
+    noisy, generator = copy.deepcopy(model), torch.Generator().manual_seed(seed)
+    for weight in noisy.parameters():
+        noise = torch.randn(weight.shape, generator=generator)
+        weight += scale * weight.square().mean().sqrt() * noise
+    return noisy
