@@ -174,7 +174,7 @@ WRONG = {
         ("wrong axis", "(-1,", "(0,"),
         ("mean is not subtracted", "(x - mean)", "x"),
         ("`beta` is not added", " + beta", ""),
-        ("near zero", "x.var(-1, keepdim=True, unbiased=False)", "(x * x).mean(-1, True) - mean**2"),
+        ("near zero", "x.var(-1, keepdim=True, unbiased=False)", "(x*x).mean(-1, True) - mean**2"),
         ("not allowed", "gamma * (x - mean)", "F.layer_norm(x, gamma.shape)"),
     ],
     "rmsnorm": [
@@ -233,7 +233,9 @@ WRONG = {
         ("no method named forward", "def forward", "def foward"),
         ("no member W_o", "self.W_o =", "self.out ="),
         ("not allowed", "self.W_o =", "self.inner = nn.MultiheadAttention(d_model, 1); self.W_o ="),
-        ("not allowed, at line 30", _RETURN, "return nn.MultiheadAttention(Q.shape[2], 1)(Q, K, V)[0]"),
+        ("allowed, at line 30", _RETURN, "return nn.MultiheadAttention(12, 1)(Q, K, V)[0]"),
+        ("backward pass fails", _SOFTMAX, f"{_SOFTMAX}.mul_(1)"),
+        ("line 13 of answer.py: TypeError", "num_heads, num_kv_heads=None", "num_heads, more"),
     ],
     "gqa": [
         ("tiled", "repeat_interleave(self.group, 1)", "repeat(1, self.group, 1, 1)"),

@@ -145,8 +145,11 @@ def test_the_starter_runs_in_jupyter_before_and_after_it_is_filled_in(cli, tmp_p
     cli("starter", "mha", "--out", tmp_path)
     notebook = nbformat.read(tmp_path / "mha.ipynb", 4)
     call = notebook.cells[-1].source
-    notebook.cells += [nbformat.v4.new_code_cell(text) for text in (ANSWER, call)]
-    nbclient.execute(notebook)
-    before, after = (json.dumps(notebook.cells[n].outputs) for n in (3, 5))
+    (tmp_path / "wrong.py").write_text(UNSCALED)
+    more = (ANSWER, call, "pellucid.check('mha', 'wrong.py')")
+    notebook.cells += [nbformat.v4.new_code_cell(text) for text in more]
+    nbclient.execute(notebook, cwd=str(tmp_path))
+    before, after, of_a_file = (json.dumps(notebook.cells[n].outputs) for n in (3, 5, 6))
     assert "not written yet, at line 3 of its cell" in before
     assert "Passed." in after
+    assert "scale is missing" in of_a_file

@@ -51,12 +51,13 @@ def build(
         weights[f"{name}.weight"] = layer.weight
         if layer.bias is not None:
             weights[f"{name}.bias"] = layer.bias
-    if getattr(type(instance), "forward", nn.Module.forward) is nn.Module.forward:
+    forward = getattr(instance, "forward", None)
+    if forward is None or getattr(forward, "__func__", None) is nn.Module.forward:
         raise Fault(
             f"The class has no method named forward{blame.at(where)}",
             "Check its spelling, and that it is indented as far as __init__.",
         )
-    return instance.forward, weights
+    return forward, weights
 
 
 def require_tensors(outputs: Mapping[str, Any], answer: Any) -> None:

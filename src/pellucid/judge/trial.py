@@ -61,7 +61,12 @@ class Trial:
         except NotImplementedError as error:  # No other shape will fare better.
             raise blame.raised(error) from None
         except (Exception, SystemExit) as error:
-            self.error = blame.raised(error, blame.definition(answer))
+            # A wrong signature, or a backward pass, fails on no line of the student's.
+            method = "forward" if self.weights else "__init__"
+            self.error = blame.raised(error, blame.definition(answer, method))
+            if self.outputs:
+                self.error.says = f"The backward pass fails. {self.error.says}"
+                self.error.hint = "Look for an operation in place, such as `/=` or `mul_`."
         self.wrong_outputs: list[str] = []
         self.wrong_gradients: list[str] = []
         if self.outputs:
