@@ -1,0 +1,53 @@
+"""Tools for finding out how a model works. `docs/interp.md` is their manual.
+
+Each takes a run or a model first, then prompts, and returns a value that draws itself.
+"""
+
+from pellucid.interp.activations import (
+    Activations,
+    TopInputs,
+    cache,
+    mean_activations,
+    sites,
+    top_inputs,
+)
+from pellucid.interp.discovery import Circuit, find_circuit
+from pellucid.interp.edits import ablate, replace, steer
+from pellucid.interp.implicit import implicit_attention
+from pellucid.interp.labelled import Labelled
+from pellucid.interp.logits import attribute_logits, logit_lens
+from pellucid.interp.metrics import Metric, log_probability, logit, logit_difference
+from pellucid.interp.patching import attribution_patch, patch
+from pellucid.interp.paths import path_patch
+from pellucid.interp.subject import Subject
+from pellucid.interp.weights import Weights, composition, ov_circuit, qk_circuit
+
+__all__ = [
+    "Activations",
+    "Circuit",
+    "Labelled",
+    "Metric",
+    "Subject",
+    "TopInputs",
+    "Weights",
+    "ablate",
+    "attribute_logits",
+    "attribution_patch",
+    "cache",
+    "composition",
+    "find_circuit",
+    "implicit_attention",
+    "log_probability",
+    "logit",
+    "logit_difference",
+    "logit_lens",
+    "mean_activations",
+    "ov_circuit",
+    "patch",
+    "path_patch",
+    "qk_circuit",
+    "replace",
+    "sites",
+    "steer",
+    "top_inputs",
+]

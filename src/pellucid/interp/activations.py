@@ -1,0 +1,187 @@
+"""Reading activations: keeping them, averaging them, and finding what excites them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pellucid.core.errors import InputError
+from pellucid.interp.labelled import Index, Labelled
+from pellucid.interp.naming import axis_of, corner, find, stacked
+from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
+from pellucid.interp.subject import ModelLike, Subject, pass_bytes
+from pellucid.report import Table
+
+
+class Activations(Mapping[str, Labelled]):
+    """Results by site. A short name such as `pattern` gives all its layers, stacked."""
+
+    def __init__(self, by_site: Mapping[str, Labelled]) -> None:
+        self._by_site = dict(by_site)
+
+    def __getitem__(self, site: str) -> Labelled:
+        if site in self._by_site:
+            return self._by_site[site]
+        return stacked({name: self[name] for name in find(site, self)}, site, site)
+
+    def __contains__(self, site: object) -> bool:
+        return site in self._by_site
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_site)
+
+    def __len__(self) -> int:
+        return len(self._by_site)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self.values()))
+
+    def _repr_html_(self) -> str:
+        return shape_table({name: value.shape for name, value in self.items()})._repr_html_()
+
+
+def sites(model: ModelLike, prompts: PromptsLike = None) -> Table:
+    """Every site and its axes. Only a model that is not a stack needs a prompt for this."""
+    subject = Subject.of(model)
+    found = subject.survey(None if prompts is None else subject.prompts(prompts).longest)
+    return Table(["site", "axes"], [[site.name, " ".join(site.axes)] for site in found.values()])
+
+
+def cache(
+    model: ModelLike, prompts: PromptsLike, *sites: str, budget: float = BUDGET, **where: Index
+) -> Activations:
+    """These sites' activations, or all. `where` keeps only some places: `position=-1`.
+
+    The output is the site `logits`. Past the end of a short prompt, values are NaN.
+    """
+    reading = _Reading(model, prompts, sites or ["*"], where)
+    count = len(reading.prompts)
+    size = reading.chunk_size(budget, count * sum(t.values.nbytes for t in reading.shapes.values()))
+    kept = reading.filled(lambda one: one.new_full((count, *one.shape[1:]), torch.nan))
+    for chunk, values in reading.chunks(size):
+        for name, value in values.items():
+            kept[name].values[(chunk.rows, *corner(value.shape[1:]))] = value
+    return Activations(kept)
+
+
+def mean_activations(
+    model: ModelLike, prompts: PromptsLike, *sites: str, budget: float = BUDGET, **where: Index
+) -> Activations:
+    """As `cache`, but averaged over the prompts: at each position, over those that reach it."""
+    reading = _Reading(model, prompts, sites or ["*"], where)
+    size = reading.chunk_size(budget, 4 * sum(t.values.nbytes for t in reading.shapes.values()))
+    totals, counts = (reading.filled(lambda one: torch.zeros_like(one).double()) for _ in range(2))
+    for chunk, values in reading.chunks(size):
+        for name, value in values.items():
+            places = (0, *corner(value.shape[1:]))
+            totals[name].values[places] += value.sum(0)
+            counts[name].values[places] += len(chunk)
+    means = {
+        name: replace(one, values=(totals[name].values / counts[name].values).to(one.values.dtype))
+        for name, one in reading.shapes.items()
+    }
+    return Activations({name: mean.sel(batch=0) for name, mean in means.items()})
+
+
+@dataclass(frozen=True, repr=False)
+class TopInputs:
+    """The prompts that most excite something, strongest first, each at its strongest position."""
+
+    rows: list[int]
+    """Their places among the prompts that were given."""
+    positions: list[int]
+    values: list[float]
+    table: Table
+
+    def __repr__(self) -> str:
+        return "\n".join("  ".join(row) for row in self.table.cells())
+
+    def _repr_html_(self) -> str:
+        return self.table._repr_html_()
+
+
+def top_inputs(
+    model: ModelLike,
+    prompts: PromptsLike,
+    site: str,
+    *,
+    count: int = 10,
+    budget: float = BUDGET,
+    **where: Index,
+) -> TopInputs:
+    """What most excites one unit: `top_inputs(model, prompts, "0.mlp.post", neuron=7)`."""
+    reading = _Reading(model, prompts, [site], where)
+    (name, one), *others = reading.shapes.items()
+    open_axes = [axis for axis in one.axes if axis not in ("batch", "position")]
+    if others or open_axes or count < 1:
+        mend = f"choose its {open_axes[0]}=" if open_axes else f"name one site, such as {name}"
+        raise InputError(f"{site} is more than one unit, or count is below 1; {mend}")
+    subject, given = reading.subject, reading.prompts
+    peaks, places = torch.empty(len(given)), torch.zeros(len(given), dtype=torch.long)
+    for chunk, values in reading.chunks(reading.chunk_size(budget, 12 * len(given))):
+        peak, place = values[name].reshape(len(chunk), -1).float().cpu().max(1)
+        if "position" in where:
+            numbered = Labelled(torch.arange(chunk.inputs.shape[1]), ("position",))
+            place = numbered.sel(position=where["position"]).values.flatten()[place]
+        peaks[chunk.rows], places[chunk.rows] = peak, place
+    best = peaks.topk(min(count, len(given)))
+    rows, positions = best.indices.tolist(), places[best.indices].tolist()
+
+    def spelled(row: int, position: int) -> str:
+        tokens = given.inputs[row, : given.lengths[row]].tolist() if subject.stack else []
+        words = [subject.vocabulary[t] if subject.vocabulary else str(t) for t in tokens]
+        return " ".join(f"[{word}]" if i == position else word for i, word in enumerate(words))
+
+    columns = [rows, positions, best.values.tolist(), list(map(spelled, rows, positions))]
+    table = Table(["prompt", "position", name, "tokens"], list(zip(*columns, strict=True)))
+    return TopInputs(rows, positions, best.values.tolist(), table)
+
+
+def shape_table(shapes: Mapping[str, Mapping[str, int]]) -> Table:
+    sizes = {n: ", ".join(f"{axis} {size}" for axis, size in s.items()) for n, s in shapes.items()}
+    return Table(["name", "shape"], list(sizes.items()))
+
+
+class _Reading:
+    """Some sites' activations at some places, a chunk of prompts at a time."""
+
+    def __init__(
+        self,
+        model: ModelLike,
+        prompts: PromptsLike,
+        patterns: Sequence[str],
+        where: Mapping[str, Index],
+    ) -> None:
+        if "batch" in where:
+            raise InputError("batch cannot be chosen here; pass only the prompts that you mean")
+        self.subject = Subject.of(model)
+        self.prompts = self.subject.prompts(prompts)
+        self.sites = self.subject.survey(self.prompts.longest)
+        self.where = where
+        names, labels = find(patterns, self.sites), self.subject.names(self.prompts)
+        example = self.subject.read(self.prompts.longest, names)
+        self.shapes = {
+            name: self._narrow(Labelled(example[name], self.sites[name].axes, labels, name))
+            for name in names
+        }
+        """One longest prompt's results."""
+
+    def filled(self, make: Callable[[Tensor], Tensor]) -> dict[str, Labelled]:
+        return {name: one.map(make) for name, one in self.shapes.items()}
+
+    def chunk_size(self, budget: float, reserved: int) -> int:
+        per_prompt = pass_bytes(self.sites, list(self.shapes))
+        return rows_at_once(budget, reserved, per_prompt, int(self.prompts.lengths.max()))
+
+    def chunks(self, size: int) -> Iterator[tuple[Chunk, dict[str, Tensor]]]:
+        for chunk in self.prompts.chunks(size):
+            values = self.subject.read(chunk, self.shapes)
+            for name, value in values.items():
+                values[name] = self._narrow(Labelled(value, self.sites[name].axes, {}, name)).values
+            yield chunk, values
+            values.clear()  # Or the caller's name for it would hold it through the next pass.
+
+    def _narrow(self, value: Labelled) -> Labelled:
+        axes = {a: value.axes[axis_of(value.axes, a, value.title)] for a in self.where}
+        return value.sel(**{axes[axis]: index for axis, index in self.where.items()})

@@ -1,0 +1,98 @@
+"""Metrics: what a sweep or an attribution measures, as one number for each prompt."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pellucid.core.errors import InputError
+from pellucid.interp.prompts import Chunk
+
+
+class Metric:
+    """`score(logits, *data)` gives one number for each row of the logits.
+
+    Tools run prompts in pieces and in copies, so whatever has a row for each prompt, such as the
+    answers, goes in `data`, which is cut to match. With `last`, the score sees only that many
+    final positions, and a sweep computes no others.
+    """
+
+    def __init__(
+        self,
+        score: Callable[..., Tensor],
+        *data: Any,
+        last: int | None = None,
+        name: str = "metric",
+    ) -> None:
+        if last is not None and last < 1:
+            raise InputError("a metric's position counts back from the end; use -1, -2, ...")
+        self.score, self.last, self.name = score, last, name
+        self.data = [torch.atleast_1d(torch.as_tensor(values)) for values in data]
+        self._checked = False
+
+    @classmethod
+    def of(cls, metric: "MetricLike") -> "Metric":
+        if not callable(metric):
+            raise InputError("a metric is a function of the logits, such as interp.logit(token)")
+        return metric if isinstance(metric, Metric) else cls(metric)
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        return self.on(Chunk.whole(logits), logits)
+
+    def on(self, chunk: Chunk, logits: Tensor) -> Tensor:
+        """The scores of a chunk's logits, or of several copies of them, one after another."""
+        chunk = chunk.repeat(len(logits) // len(chunk))
+        data = [
+            chunk.share_of(values, f"the {self.name}").to(logits.device) for values in self.data
+        ]
+        if self.last and self.last > logits.shape[1]:
+            raise InputError(f"the {self.name} reads position -{self.last}; give longer prompts")
+        logits = logits[:, -self.last :] if self.last else logits
+        if not self._checked:
+            # A score that holds on to its own batch of answers shows itself on a single row.
+            self._scores(logits[:1], [values[:1] for values in data])
+        scores = self._scores(logits, data)
+        self._checked = True
+        return scores
+
+    def _scores(self, logits: Tensor, data: list[Tensor]) -> Tensor:
+        mend = "do not average, and pass the answers as data: interp.Metric(score, answers)"
+        try:
+            scores = self.score(logits, *data)
+        except (IndexError, RuntimeError) as error:
+            raise InputError(f"the {self.name} failed ({error}); {mend}") from error
+        if not isinstance(scores, Tensor) or scores.shape != (len(logits),):
+            raise InputError(f"a metric must give one number for each row of the logits; {mend}")
+        return scores if scores.is_floating_point() else scores.float()
+
+
+MetricLike = Metric | Callable[[Tensor], Tensor]
+
+
+def logit(token: Any, position: int = -1) -> Metric:
+    """The logit of a token: one for all prompts, or one for each."""
+    return Metric(_pick, token, last=-position, name="logit")
+
+
+def logit_difference(right: Any, wrong: Any, position: int = -1) -> Metric:
+    def difference(logits: Tensor, right: Tensor, wrong: Tensor) -> Tensor:
+        return _pick(logits, right) - _pick(logits, wrong)
+
+    return Metric(difference, right, wrong, last=-position, name="logit difference")
+
+
+def log_probability(token: Any, position: int = -1) -> Metric:
+    def score(logits: Tensor, token: Tensor) -> Tensor:
+        return _pick(logits.log_softmax(-1), token)
+
+    return Metric(score, token, last=-position, name="log probability")
+
+
+def _pick(logits: Tensor, tokens: Tensor) -> Tensor:
+    try:
+        return logits[:, 0].gather(1, tokens.long().view(-1, 1))[:, 0]
+    except RuntimeError:
+        raise InputError(
+            f"a metric takes one token for each prompt, from 0 to {logits.shape[-1] - 1}"
+        ) from None

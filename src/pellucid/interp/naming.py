@@ -1,0 +1,123 @@
+"""Which activations a model has, and how a short name such as `z` finds them."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor
+
+from pellucid.core.errors import InputError, unknown
+from pellucid.core.taps import Axes, Tap
+from pellucid.interp.labelled import Index, Labelled, resolve
+
+LOGITS = "logits"
+"""The model's output, which every tool treats as one more site."""
+
+TIME_AXES = ("position", "query", "key")
+_LAYERED = re.compile(r"\w+\.(\d+)\.(.+)")
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    axes: Axes
+    shape: tuple[int, ...]
+    item_bytes: int
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.item_bytes
+
+
+class Survey(Tap):
+    """Notes every site that fires, and keeps none of its numbers."""
+
+    def __init__(self) -> None:
+        self.sites: dict[str, Site] = {}
+
+    def wants(self, name: str) -> bool:
+        return True
+
+    def visit(self, name: str, value: Tensor, axes: Axes) -> Tensor:
+        self.sites[name] = Site(name, axes, tuple(value.shape), value.element_size())
+        return value
+
+
+def split(name: str) -> tuple[int | None, str]:
+    """The layer and the kind of a site: `blocks.1.attn.z` is `(1, "attn.z")`."""
+    match = _LAYERED.fullmatch(name)
+    return (int(match[1]), match[2]) if match else (None, name)
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A pattern is a whole name or its ending, with wildcards: `z`, `1.attn.z`, `resid_*`."""
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"*.{pattern}")
+
+
+def find(patterns: str | Sequence[str], known: Iterable[str], kind: str = "site") -> list[str]:
+    """The known names that match, in their own order. Every pattern must match some."""
+    names, found = list(known), set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        if not (matching := [name for name in names if matches(name, pattern)]):
+            # Suggest a name that is spelled out as far as the user's was.
+            words = pattern.count(".") + 1
+            endings = (".".join(name.split(".")[-words:]) for name in names)
+            raise unknown(kind, pattern, dict.fromkeys(endings))
+        found.update(matching)
+    return [name for name in names if name in found]
+
+
+def axis_of(axes: Axes, axis: str, site: str) -> int:
+    """Where a site has an axis. An attention pattern's `position` is its `query`."""
+    if axis == "position" and "query" in axes:
+        axis = "query"
+    if axis not in axes:
+        raise unknown(f"axis of {site}", axis, axes)
+    return axes.index(axis)
+
+
+def region(site: str, value: Tensor, axes: Axes, where: Mapping[str, Index]) -> Tensor:
+    """True at the places that `where` chooses, in a shape that broadcasts to the value's."""
+    mask = torch.ones((1,) * value.ndim, dtype=torch.bool, device=value.device)
+    for axis, index in where.items():
+        if axis == "batch":
+            raise InputError("batch cannot be chosen here; pass only the prompts that you mean")
+        dim = axis_of(axes, axis, site)
+        along = torch.zeros(value.shape[dim], dtype=torch.bool, device=value.device)
+        along[resolve(index, axis, len(along))] = True
+        mask = mask & along.view([-1 if d == dim else 1 for d in range(value.ndim)])
+    return mask
+
+
+def corner(shape: Sequence[int]) -> tuple[slice, ...]:
+    """The index of the first `shape` places: those that a shorter prompt has."""
+    return tuple(slice(size) for size in shape)
+
+
+def stacked(results: Mapping[str, Labelled], patterns: str | Sequence[str], title: str) -> Labelled:
+    """Several sites' results as one, with a `site` axis for their kinds and a `layer` axis.
+
+    There is no `layer` axis if a pattern names its layer, and no `site` axis for one kind.
+    """
+    first = next(iter(results.values()))
+    if any(result.axes != first.axes for result in results.values()):
+        raise InputError(f"{', '.join(list(results)[:4])} differ in their axes; ask for one kind")
+    words = ".".join([patterns] if isinstance(patterns, str) else patterns).split(".")
+    places = {name: split(name) for name in results}
+    layered = not any(map(str.isdecimal, words)) and all(p[0] is not None for p in places.values())
+    if not layered:
+        places = {name: (0, name) for name in results}
+    kinds = list(dict.fromkeys(kind for _, kind in places.values()))
+    layers = 1 + max(layer or 0 for layer, _ in places.values())
+    shape = [max(sizes) for sizes in zip(*(r.values.shape for r in results.values()), strict=True)]
+    values = first.values.new_full((len(kinds), layers, *shape), torch.nan)
+    for name, (layer, kind) in places.items():
+        piece = results[name].values
+        values[kinds.index(kind), layer][corner(piece.shape)] = piece
+    axes, names = ("site", "layer", *first.axes), {**first.names, "site": kinds}
+    whole = replace(first, values=values, axes=axes, names=names, title=title)
+    unwanted = {"site": len(kinds) == 1, "layer": not layered}
+    return whole.sel(**{axis: 0 for axis, drop in unwanted.items() if drop})

@@ -1,0 +1,131 @@
+"""Prompts of any lengths, cut into chunks that fit a memory budget.
+
+A chunk holds prompts of one length with their padding removed, so no model ever sees padding.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from pellucid.core.errors import InputError
+
+PAD = -1
+BUDGET = 2**30
+"""The bytes that a tool may use, its result included, unless it is given another `budget`."""
+
+# Larger chunks are slower, because their activations fall out of the processor's cache.
+_TOKENS_AT_ONCE = 4096
+
+PromptsLike = Any
+"""Tokens `(batch, position)` padded with -1 on either side, lists of tokens, or one prompt.
+For a model that does not read tokens, its input tensor."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    inputs: Tensor
+    rows: Tensor
+    """Which prompts these are, out of `total`."""
+    total: int
+
+    @classmethod
+    def whole(cls, inputs: Tensor) -> "Chunk":
+        return cls(inputs, torch.arange(len(inputs)), len(inputs))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def length(self) -> int:
+        return _length(self.inputs)
+
+    def repeat(self, copies: int) -> "Chunk":
+        return replace(self, inputs=repeat(self.inputs, copies), rows=self.rows.repeat(copies))
+
+    def share_of(self, values: Tensor, what: str) -> Tensor:
+        """This chunk's rows of something that has a row for each prompt, or one for all."""
+        if len(values) not in (1, self.total):
+            raise InputError(
+                f"{what} has {len(values)} rows for {self.total} prompts; give one, or one for each"
+            )
+        return values[self.rows if len(values) > 1 else torch.zeros_like(self.rows)]
+
+
+@dataclass(frozen=True)
+class Prompts:
+    inputs: Tensor
+    """Padded on the right."""
+    lengths: Tensor
+
+    @classmethod
+    def of(cls, given: PromptsLike, tokens: bool, device: torch.device) -> "Prompts":
+        if isinstance(given, Prompts):
+            return given
+        inputs = _tensor(given).to(device)
+        if not inputs.numel():
+            raise InputError("there are no prompts; give at least one")
+        if not tokens:
+            return cls(inputs, torch.full((len(inputs),), _length(inputs)))
+        if inputs.is_floating_point() or inputs.ndim > 2:
+            raise InputError("prompts are token numbers, (batch, position); try run.task.encode")
+        inputs = torch.atleast_2d(inputs).long()
+        real = inputs != PAD
+        lengths = real.sum(1).cpu()
+        if not real.all():
+            starts = real[:, 0].long() + (real[:, 1:] & ~real[:, :-1]).sum(1)
+            if (starts != 1).any():
+                row = int((starts != 1).nonzero()[0])
+                raise InputError(f"prompt {row} is empty or has a gap; pad only its ends with -1")
+            inputs = inputs.gather(1, (~real).argsort(dim=1, stable=True))[:, : lengths.max()]
+        return cls(inputs, lengths)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def longest(self) -> Chunk:
+        """One prompt, whose activations are as large as any."""
+        row = self.lengths.argmax()[None]
+        return Chunk(self.inputs[row], row, len(self))
+
+    def first(self, length: int) -> Tensor:
+        """The first positions of every prompt."""
+        return self.inputs[:, :length] if self.inputs.ndim > 1 else self.inputs
+
+    def chunks(self, size: int) -> Iterator[Chunk]:
+        for length in self.lengths.unique().tolist():
+            for rows in (self.lengths == length).nonzero()[:, 0].split(size):
+                yield Chunk(self.first(length)[rows], rows, len(self))
+
+
+def rows_at_once(budget: float, reserved: float, per_row: float, length: int) -> int:
+    """How many prompts of this length to run together, once `reserved` bytes are set aside."""
+    if reserved + per_row > budget:
+        raise InputError(
+            f"this needs {(reserved + per_row) / 2**20:,.1f} MiB, over the budget of "
+            f"{budget / 2**20:,.1f} MiB; ask for fewer sites, places or prompts, or raise `budget`"
+        )
+    return max(1, min(int((budget - reserved) // per_row), _TOKENS_AT_ONCE // length))
+
+
+def repeat(x: Tensor, copies: int) -> Tensor:
+    """The whole batch, that many times over."""
+    return x.expand(copies, *x.shape).flatten(0, 1)
+
+
+def _length(inputs: Tensor) -> int:
+    return inputs.shape[1] if inputs.ndim > 1 else 1
+
+
+def _tensor(given: PromptsLike) -> Tensor:
+    try:
+        if isinstance(given, Sequence) and given and torch.as_tensor(given[0]).ndim == 1:
+            rows = [torch.as_tensor(row) for row in given]
+            return pad_sequence(rows, batch_first=True, padding_value=PAD)
+        return torch.as_tensor(given)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError("prompts are a tensor, or lists of tokens; try run.task.encode") from None

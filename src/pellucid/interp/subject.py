@@ -1,0 +1,157 @@
+"""The model under study, with any edits that have been made to it and the names of its tokens."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pellucid.core.errors import InputError
+from pellucid.core.run import Run
+from pellucid.core.taps import NO_TAP, Cache, Tap
+from pellucid.core.task import Tokenized
+from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, split
+from pellucid.interp.prompts import PAD, Chunk, Prompts, PromptsLike
+from pellucid.models.stack import Stack
+
+Change = Callable[[Chunk], Tap]
+"""An edit: the tap that makes it on some prompts."""
+
+# These are large, and a model computes them only for a tap that asks.
+_ON_DEMAND = ("attn.result", "ssm.state")
+
+
+@dataclass(frozen=True, repr=False)
+class Subject:
+    """What `ablate`, `steer` and `replace` return. It is called as the model is.
+
+    The module is shared and never changed, so a subject follows its training.
+    """
+
+    module: nn.Module
+    changes: tuple[Change, ...] = ()
+    vocabulary: Sequence[str] = ()
+    output_vocabulary: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, model: "ModelLike") -> "Subject":
+        if isinstance(model, Subject):
+            return model
+        if isinstance(model, nn.Module):
+            return cls(model)
+        if not isinstance(model, Run):
+            raise InputError(f"a {type(model).__name__} is not a model; pass a run or a module")
+        if isinstance(model.task, Tokenized):
+            return cls(model.model, (), model.task.vocabulary, model.task.output_vocabulary)
+        return cls(model.model)
+
+    def __call__(self, inputs: Tensor, *, tap: Tap = NO_TAP, last: int | None = None) -> Any:
+        output = self.run(Chunk.whole(inputs), tap)
+        return output[:, -last:] if last else output
+
+    def __repr__(self) -> str:
+        return f"<{type(self.module).__name__} with {len(self.changes)} edits>"
+
+    def then(self, change: Change) -> "Subject":
+        return replace(self, changes=(*self.changes, change))
+
+    def run(self, chunk: Chunk, tap: Tap = NO_TAP) -> Any:
+        """The edits come first, so `tap` sees what they made."""
+        for change in reversed(self.changes):
+            tap = change(chunk) + tap
+        with evaluating(self.module):
+            output = self.module(chunk.inputs, tap=tap)
+        if not isinstance(output, Tensor):
+            return output
+        inner = ["position", "token"] if self.stack else [f"axis{i}" for i in range(1, output.ndim)]
+        return tap(LOGITS, output, " ".join(["batch", *inner]))
+
+    @torch.no_grad()
+    def read(self, chunk: Chunk, names: Iterable[str], tap: Tap = NO_TAP) -> dict[str, Tensor]:
+        """These sites' activations, after `tap`."""
+        reader = Reader(names)
+        self.run(chunk, reader if tap is NO_TAP else tap + reader)
+        return reader.values
+
+    @torch.no_grad()
+    def survey(self, chunk: Chunk | None = None) -> dict[str, Site]:
+        """Every site, in the order in which it fires. A stack needs no example."""
+        if chunk is None:
+            token = self.require_stack("listing sites without a prompt").embed.weight.new_zeros(
+                1, 1
+            )
+            chunk = Chunk.whole(token.long())
+        survey = Survey()
+        Subject(self.module).run(chunk, survey)
+        return survey.sites
+
+    @property
+    def stack(self) -> Stack | None:
+        return self.module if isinstance(self.module, Stack) else None
+
+    def require_stack(self, purpose: str) -> Stack:
+        if self.stack is None:
+            name = type(self.module).__name__
+            raise InputError(f"{purpose} needs a transformer, Mamba or Jamba stack, not a {name}")
+        return self.stack
+
+    def prompts(self, given: PromptsLike) -> Prompts:
+        device = next(self.module.parameters(), torch.empty(0)).device
+        prompts = Prompts.of(given, self.stack is not None, device)
+        if self.stack and prompts is not given:
+            tokens, (low, high) = self.stack.embed.num_embeddings, prompts.inputs.aminmax()
+            if low < PAD or high >= tokens:
+                stray = int(low if low < PAD else high)
+                raise InputError(f"there is no token {stray}; use 0 to {tokens - 1}, and -1 to pad")
+        return prompts
+
+    def names(self, prompts: Prompts) -> dict[str, Sequence[str]]:
+        """Labels for the axes of results. A position shows its token if all prompts agree."""
+        if not self.vocabulary:
+            return {}
+        first, agree = prompts.inputs[0], (prompts.inputs == prompts.inputs[0]).all(0)
+        places = [
+            f"{place}:{self.vocabulary[token]}" if shared else str(place)
+            for place, (token, shared) in enumerate(torch.stack([first, agree], 1).tolist())
+        ]
+        return {"token": self.output_vocabulary, **dict.fromkeys(TIME_AXES, places)}
+
+
+ModelLike = Run | nn.Module | Subject
+"""Given a run, results are labelled with its task's tokens."""
+
+
+class Reader(Cache):
+    """A cache of exactly these names."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        super().__init__()
+        self.names = frozenset(names)
+
+    def wants(self, name: str) -> bool:
+        return name in self.names
+
+
+def pass_bytes(sites: Mapping[str, Site], wanted: Sequence[str] = ()) -> int:
+    """A generous bound on the memory that one prompt takes in a pass without gradients."""
+    layers: dict[int | None, int] = {}
+    for name, site in sites.items():
+        layer, kind = split(name)
+        if kind not in _ON_DEMAND or name in wanted:
+            layers[layer] = layers.get(layer, 0) + site.bytes
+    return 3 * max(layers.values()) + sum(sites[name].bytes for name in wanted)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Turn dropout off for a while, since it would make every measurement noise."""
+    training = [part for part in module.modules() if part.training] if module.training else []
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True

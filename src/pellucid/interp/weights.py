@@ -1,0 +1,207 @@
+"""A stack's weights in TransformerLens's names and orientation, and the circuits that they form."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from pellucid.core.errors import InputError, unknown
+from pellucid.interp.activations import shape_table
+from pellucid.interp.labelled import Labelled
+from pellucid.interp.naming import find, stacked
+from pellucid.interp.parts import blocks
+from pellucid.interp.subject import ModelLike, Subject
+from pellucid.layers import MLP, Block, MultiHeadAttention, Norm
+from pellucid.models.stack import Stack
+
+Side = Literal["token", "position"]
+_View = tuple[str, Tensor | None, str]
+
+
+class Weights(Mapping[str, Labelled]):
+    """Weights that multiply from the right, such as `blocks.0.attn.W_Q`: `(head, d_model, d_head)`.
+
+    Each look-up is a fresh view of the parameter, so none goes stale, and writing to it changes
+    the model. A short name such as `W_Q` gives a copy of all its layers, stacked.
+    """
+
+    def __init__(self, model: ModelLike) -> None:
+        self._subject = Subject.of(model)
+        self._stack = self._subject.require_stack("viewing weights")
+
+    def __getitem__(self, name: str) -> Labelled:
+        views = self._views()
+        found = {whole: views[whole] for whole in find(name, views, "weight")}
+        if len(found) == 1 and (name in views or any(map(str.isdecimal, name.split(".")))):
+            return next(iter(found.values()))
+        return stacked(found, name, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._views()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._views())
+
+    def __len__(self) -> int:
+        return len(self._views())
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self._views().values()))
+
+    def _repr_html_(self) -> str:
+        return shape_table({name: view.shape for name, view in self._views().items()})._repr_html_()
+
+    def _views(self) -> dict[str, Labelled]:
+        names = {"token": self._subject.vocabulary, "output": self._subject.output_vocabulary}
+        return {
+            name: Labelled(tensor.detach(), tuple(axes.split()), names, name)
+            for name, tensor, axes in _stack_views(self._stack)
+            if tensor is not None
+        }
+
+
+@torch.no_grad()
+def qk_circuit(
+    model: ModelLike, layer: int, query: Side = "token", key: Side = "token"
+) -> Labelled:
+    """`(head, query, key)`: the score that each head gives, from tokens or positions alone.
+
+    As in all these circuits, a norm's centring and gain are folded in; its scale, which depends
+    on the input, and the biases are left out.
+    """
+    subject = Subject.of(model)
+    W_Q, W_K, _, _ = _head_weights(subject, layer)
+    scores = (_table(subject, query) @ W_Q) @ (_table(subject, key) @ W_K).mT / W_Q.shape[-1] ** 0.5
+    sides = {"query": query, "key": key}
+    names = {axis: subject.vocabulary for axis, side in sides.items() if side == "token"}
+    return Labelled(
+        scores, ("head", "query", "key"), names, f"QK of layer {layer}, {query} to {key}"
+    )
+
+
+@torch.no_grad()
+def ov_circuit(model: ModelLike, layer: int, source: Side = "token") -> Labelled:
+    """`(head, source, output)`: what each head adds to the logits when it attends to a source."""
+    subject = Subject.of(model)
+    stack = subject.require_stack("a circuit")
+    _, _, W_V, W_O = _head_weights(subject, layer)
+    logits = (_table(subject, source) @ W_V) @ (
+        W_O @ _folded(stack.ln_final, stack.unembed.weight.T)
+    )
+    names = {
+        "source": subject.vocabulary if source == "token" else (),
+        "output": subject.output_vocabulary,
+    }
+    return Labelled(logits, ("head", "source", "output"), names, f"OV of layer {layer}")
+
+
+@torch.no_grad()
+def composition(model: ModelLike, into: Literal["q", "k", "v"]) -> Labelled:
+    """`(writer, reader)`: how much of a head's output a later head reads (Elhage et al. 2021).
+
+    With A the writer's OV matrix and B the reader's QK or OV, it is `|AB| / (|A| |B|)` in
+    Frobenius norms. Unrelated heads score about `d_model ** -0.5`.
+    """
+    subject = Subject.of(model)
+    stack, into_ = subject.require_stack("composition"), into.lower()
+    if into_ not in ("q", "k", "v"):
+        raise unknown("input", into, "qkv")
+    layers = [layer for layer, block in enumerate(blocks(stack)) if block.attn is not None]
+    if len(layers) < 2:
+        raise InputError("composition is between attention layers; this model has fewer than two")
+    writes, reads, names = [], [], []
+    for layer in layers:
+        W_Q, W_K, W_V, W_O = _head_weights(subject, layer)
+        if stack.ln_final.kind == "layer":  # Nothing can read what is the same in every dimension.
+            W_O = W_O - W_O.mean(-1, keepdim=True)
+        near, far = {"q": (W_Q, W_K), "k": (W_K, W_Q), "v": (W_V, W_O.mT)}[into_]
+        # An orthogonal factor changes no norm, so of each outer matrix only R is needed.
+        writes.append(torch.linalg.qr(W_V).R @ W_O)
+        reads.append(near @ torch.linalg.qr(far).R.mT)
+        names += [f"{layer}.{head}" for head in range(len(W_Q))]
+    heads, norm = len(writes[0]), torch.linalg.matrix_norm
+    A, B = torch.cat(writes[:-1]), torch.cat(reads[1:])
+    scores = torch.stack([norm(a @ B) / (norm(a) * norm(B)) for a in A]).nan_to_num(0)
+    depth = torch.arange(len(A), device=A.device) // heads
+    labels = {"writer": names[:-heads], "reader": names[heads:]}
+    scores = scores.where(depth[:, None] <= depth, torch.nan)
+    return Labelled(scores, ("writer", "reader"), labels, f"{into_.upper()}-composition")
+
+
+def _head_weights(subject: Subject, layer: int) -> list[Tensor]:
+    """W_Q, W_K, W_V and W_O for each query head, with the layer's norm folded in."""
+    layers = blocks(subject.require_stack("a circuit"))
+    attending = [index for index, block in enumerate(layers) if block.attn is not None]
+    if layer not in attending:
+        raise InputError(f"layer {layer} has no attention; the layers that do are {attending}")
+    weights = Weights(subject)
+    *reads, W_O = (weights[f"blocks.{layer}.attn.W_{kind}"].values for kind in "QKVO")
+    shared = (W.repeat_interleave(len(W_O) // len(W), 0) for W in reads)
+    return [*(_folded(layers[layer].ln1, W) for W in shared), W_O]
+
+
+def _folded(norm: Norm, weight: Tensor) -> Tensor:
+    """A weight `(..., d_model, n)` that does its norm's linear work too."""
+    if norm.weight is not None:
+        weight = norm.weight[:, None] * weight
+    return weight - weight.mean(-2, keepdim=True) if norm.kind == "layer" else weight
+
+
+def _table(subject: Subject, side: str) -> Tensor:
+    stack = subject.require_stack("a circuit")
+    tables = {"token": stack.embed, "position": stack.pos_embed}
+    if (table := tables.get(side)) is None:
+        raise unknown("embedding", side, (name for name, has in tables.items() if has))
+    return table.weight
+
+
+def _stack_views(stack: Stack) -> Iterator[_View]:
+    yield "embed.W_E", stack.embed.weight, "token d_model"
+    if stack.pos_embed is not None:
+        yield "pos_embed.W_pos", stack.pos_embed.weight, "position d_model"
+    for layer, block in enumerate(blocks(stack)):
+        for name, tensor, axes in _block_views(block):
+            yield f"blocks.{layer}.{name}", tensor, axes
+    yield from _norm_views("ln_final", stack.ln_final)
+    yield "unembed.W_U", stack.unembed.weight.T, "d_model output"
+    yield "unembed.b_U", stack.unembed.bias, "output"
+
+
+def _block_views(block: Block) -> Iterator[_View]:
+    yield from _norm_views("ln1", block.ln1)
+    if block.attn is not None:
+        yield from _attention_views(block.attn)
+    if block.ssm is not None:
+        yield "ssm.W_in", block.ssm.W_in.weight.T, "d_model channel"
+        yield "ssm.W_gate", block.ssm.W_gate.weight.T, "d_model channel"
+        yield "ssm.conv", block.ssm.conv.weight[:, 0], "channel offset"
+        yield "ssm.A_log", block.ssm.A_log, "channel state"
+        yield "ssm.D", block.ssm.D, "channel"
+        yield "ssm.W_out", block.ssm.W_out.weight.T, "channel d_model"
+    yield from _norm_views("ln2", block.ln2)
+    if isinstance(mlp := block.mlp, MLP):
+        # In a gated MLP, TransformerLens's W_gate feeds the activation, and W_in multiplies it.
+        gate, inner = (None, mlp.W_in) if mlp.W_up is None else (mlp.W_in, mlp.W_up)
+        if gate is not None:
+            yield "mlp.W_gate", gate.weight.T, "d_model neuron"
+            yield "mlp.b_gate", gate.bias, "neuron"
+        yield "mlp.W_in", inner.weight.T, "d_model neuron"
+        yield "mlp.b_in", inner.bias, "neuron"
+        yield "mlp.W_out", mlp.W_out.weight.T, "neuron d_model"
+        yield "mlp.b_out", mlp.W_out.bias, "d_model"
+
+
+def _attention_views(attn: MultiHeadAttention) -> Iterator[_View]:
+    by_head = (-1, attn.d_head)
+    for kind, layer in {"Q": attn.W_q, "K": attn.W_k, "V": attn.W_v}.items():
+        yield f"attn.W_{kind}", layer.weight.unflatten(0, by_head).mT, "head d_model d_head"
+        if layer.bias is not None:
+            yield f"attn.b_{kind}", layer.bias.view(by_head), "head d_head"
+    yield "attn.W_O", attn.W_o.weight.T.unflatten(0, by_head), "head d_head d_model"
+    yield "attn.b_O", attn.W_o.bias, "d_model"
+
+
+def _norm_views(name: str, norm: Norm) -> Iterator[_View]:
+    yield f"{name}.w", norm.weight, "d_model"
+    yield f"{name}.b", norm.bias, "d_model"
