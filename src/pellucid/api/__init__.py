@@ -2,6 +2,7 @@
 
 from pellucid.api.catalogue import catalogue
 from pellucid.api.exchange import export, import_run
+from pellucid.api.exercises import check, starter
 from pellucid.api.runs import load
 from pellucid.api.training import demo, resume, train
 from pellucid.api.using import evaluate, explain, predict, verify
@@ -18,6 +19,7 @@ __all__ = [
     "Run",
     "Tap",
     "catalogue",
+    "check",
     "demo",
     "evaluate",
     "explain",
@@ -26,6 +28,7 @@ __all__ = [
     "load",
     "predict",
     "resume",
+    "starter",
     "train",
     "verify",
 ]

@@ -4,7 +4,7 @@ import inspect
 
 from pydantic import BaseModel
 
-from pellucid import studies
+from pellucid import judge, studies
 from pellucid.api.runs import locate, zoo_names
 from pellucid.core.results import Result
 from pellucid.core.run import read_record
@@ -18,6 +18,7 @@ class StudyEntry(BaseModel):
 class Catalogue(Result):
     studies: dict[str, StudyEntry]
     zoo: dict[str, str]
+    exercises: dict[str, str]
 
     def __str__(self) -> str:
         lines = ["Studies and their recipes (pellucid train STUDY --recipe NAME)"]
@@ -26,6 +27,8 @@ class Catalogue(Result):
             lines += [f"    {recipe:<17}{text}" for recipe, text in study.recipes.items()]
         lines += ["", "Shipped models (pellucid explain zoo:NAME)"]
         lines += [f"  {name:<19}{text}" for name, text in self.zoo.items()]
+        lines += ["", "Exercises (pellucid starter NAME, then pellucid check NAME FILE)"]
+        lines += [f"  {name:<19}{text}" for name, text in self.exercises.items()]
         return "\n".join(lines)
 
 
@@ -51,12 +54,13 @@ def catalogue(study: str | None = None, recipe: str = "default") -> Catalogue | 
 
     entries = {}
     for name in studies.names():
-        found = studies.get(name)
+        if not (found := studies.get(name)).trainable:
+            continue
         recipes = {key: _first_line(inspect.getdoc(make)) for key, make in found.recipes.items()}
         entries[name] = StudyEntry(summary=found.summary, recipes=recipes)
     records = {name: read_record(locate(name)) for name in zoo_names()}
     zoo = {name: f"{r.study}, recipe {r.recipe}, seed {r.seed}" for name, r in records.items()}
-    return Catalogue(studies=entries, zoo=zoo)
+    return Catalogue(studies=entries, zoo=zoo, exercises=judge.summaries())
 
 
 def _first_line(text: str | None) -> str:

@@ -91,7 +91,7 @@ def _parser() -> _Parser:
     add("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
     add("--seed", type=int, metavar="N")
 
-    add = command("list", "catalogue", "show the studies, their recipes and the shipped models")
+    add = command("list", "catalogue", "show the studies, shipped models and exercises")
     add("study", nargs="?", metavar="STUDY", help="show this study's settings instead")
     add("--recipe", metavar="NAME")
 
@@ -139,4 +139,13 @@ def _parser() -> _Parser:
     add("run", metavar="RUN", help=_RUN)
     add("--format", required=True, metavar="NAME", help="puzzle, transformer-lens or modchallenge")
     add("--out", metavar="DIR", required=True)
+
+    add = command("check", "check", "judge an answer to an exercise; this runs the file")
+    add("exercise", metavar="EXERCISE", help="a name from `pellucid list`")
+    add("answer", metavar="FILE", help="a .py file or a notebook")
+    add("--seconds", type=float, metavar="S", help="the time limit (default: 10)")
+
+    add = command("starter", "starter", "write an exercise's starter notebook")
+    add("exercise", metavar="EXERCISE", help="a name from `pellucid list`")
+    add("--out", metavar="FILE", help="default: EXERCISE.ipynb")
     return parser

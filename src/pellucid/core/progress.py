@@ -16,7 +16,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress_bar(label: str, total: float, done: float = 0) -> Iterator[Callable[..., None]]:
+def progress_bar(label: str, total: float, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note="")`. Where no bar can be drawn, a line is printed now and then."""
     console = Console(stderr=True)
     drawn = console.is_terminal or console.is_jupyter

@@ -30,6 +30,9 @@ Inputs = NDArray[Any]
 class Task(ABC):
     """Keyword-only parameters of `evaluate` and `predict` become options of those commands."""
 
+    trained_on: Path | None = None
+    """The `--data` of the run's training, where a task can look for its held-out part."""
+
     def prepare(self, data: Path | None) -> None:
         """Read the training data, if the task has any. Called once, before training."""
         if data is not None:
@@ -134,3 +137,21 @@ class Enumerable(Checkable, Protocol):
 
     def locate(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
         """Each input's row and column on that map."""
+
+
+@runtime_checkable
+class SharesPrefixes(Enumerable, Protocol):
+    """A finite token task whose first slots fix its first tokens, whatever follows them."""
+
+    def answered(self, inputs: Inputs) -> Tensor:
+        """Each input's tokens, ending in its right answer: one token for each of `covers`."""
+
+    def prefix_tokens(self, slots: int) -> int:
+        """How many tokens the first `slots` slots fix."""
+
+    def prefix_kinds(self, prefixes: Inputs) -> tuple[Inputs, Inputs]:
+        """Two labels for each prefix, which say all that matters of it to the task.
+
+        Whatever the suffix, prefixes with the same first label go on with the same tokens, answer
+        included. Those with both labels the same also land in the same cell of the map.
+        """

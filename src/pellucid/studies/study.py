@@ -24,6 +24,8 @@ class Study:
     explain: Callable[..., Report]
     """Takes the run. Its keyword-only parameters, such as `input`, are the command's options."""
     exports: Mapping[str, Exporter] = field(default_factory=dict)
+    trainable: bool = True
+    """False for a study that only holds imported models."""
 
     def recipe(self, name: str) -> Recipe:
         if name not in self.recipes:

@@ -5,8 +5,10 @@ result, and a resumed run is bit-identical to one that never stopped.
 """
 
 import copy
+import functools
 import math
 import time
+from typing import Any
 
 import filelock
 import numpy as np
@@ -52,7 +54,8 @@ class Trainer:
         self.run = run
         self.task = run.task
         self.settings = run.recipe.train
-        if self.settings.hard_share and not isinstance(self.task, Searchable):
+        self.searched = self.task if isinstance(self.task, Searchable) else None
+        if self.settings.hard_share and not self.searched:
             raise InputError("this task has no counterexample search; set --train.hard_share 0")
         self.device = pick_device(device)
         self.model = run.model.to(self.device)
@@ -117,7 +120,7 @@ class Trainer:
         piece_size = math.ceil(size / self.settings.accumulate)
         for start in range(0, size, piece_size):
             piece = {k: v[start : start + piece_size].to(self.device) for k, v in batch.items()}
-            share = self.task.loss(self.model, piece) * (min(piece_size, size - start) / size)
+            share = self._loss(piece) * (min(piece_size, size - start) / size)
             share.backward()
             loss += share.item()
         self._require_finite(math.isfinite(loss))
@@ -130,6 +133,12 @@ class Trainer:
         state.losses += 1
         return loss
 
+    def _loss(self, batch: Batch) -> torch.Tensor:
+        """The task's loss, and any term of the model's own, such as the balance of its experts."""
+        loss_of = functools.partial(self.task.loss, batch=batch)
+        regularized: Any = getattr(self.model, "regularized", None)
+        return regularized(loss_of) if regularized else loss_of(self.model)
+
     def _seed_dropout(self, seed: int) -> None:
         # Not `torch.manual_seed`, which queues a call for every device that is not in use.
         torch.default_generator.manual_seed(seed)
@@ -138,12 +147,11 @@ class Trainer:
 
     def _batch(self, rng: np.random.Generator, taken: int) -> Batch:
         """Fresh examples, and some of the inputs that the search finds hardest just now."""
-        task, settings = self.task, self.settings
+        task, settings = self.searched, self.settings
         hard = int(settings.hard_share * settings.batch_size)
-        fresh = task.sample(settings.batch_size - hard, rng, taken / self.attempt_steps)
-        if not hard:
+        fresh = self.task.sample(settings.batch_size - hard, rng, taken / self.attempt_steps)
+        if not (task and hard):
             return fresh
-        assert isinstance(task, Searchable)
         if self.hard_inputs is None:
             self.hard_inputs = task.sample_inputs(settings.hard_pool, rng)
         elif taken % settings.search_every == 0:

@@ -203,6 +203,9 @@ class MaxTask(Task):
             largest = np.maximum(largest, numbers)
         return largest, second
 
+    def answered(self, inputs: Inputs) -> Tensor:
+        return self.sequences(inputs)[:, :-1]
+
     def prefix_tokens(self, slots: int) -> int:
         return 1 + slots * (self.digits + 1)
 
