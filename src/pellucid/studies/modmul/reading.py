@@ -15,6 +15,7 @@ MAX_BITS = 32_768
 
 _DECIMAL = re.compile(r"\+?([0-9]+(?:_[0-9]+)*)")
 _NEAR_POWER = re.compile(r"2(?:\^|\*\*)([0-9]{1,9})([+-][0-9]{1,99})?")
+_SIGNS = re.compile(r"(?<!\*)\*(?!\*)|[x×%]|mod")
 _TIER_IDS = {str(tier): tier for tier in (0, *TIERS)}
 
 
@@ -43,9 +44,9 @@ def parse_number(text: str, name: str) -> int:
 
 def parse_words(words: Sequence[str]) -> Problem:
     """`a b p`, with spaces or commas between them, or as `a * b mod p`."""
-    text = " ".join(words).strip(" []()")
-    if spelled := re.fullmatch(r"(\S+?) ?(?<!\*)[*x×](?!\*) ?(\S+?) ?(?:mod|%) ?(\S+)", text):
-        return _problem(spelled.groups(), "")
+    text = re.sub(r"[][()]", "", " ".join(words)).strip()
+    if len(signs := _SIGNS.findall(text)) == 2 and signs[0] in "*x×" and signs[1] in ("mod", "%"):
+        return _problem(_SIGNS.split(text), "")
     # A comma separates only where spaces do not, so "1,000 7" is never three numbers.
     numbers = [word.rstrip(",") for word in text.split()] if " " in text else text.split(",")
     if len(numbers) != 3:

@@ -31,8 +31,10 @@ class Runner:
         automaton = minimise(automaton)
         self.start = automaton.start.astype(np.uint8)
         self.turn = automaton.turn.astype(np.uint8)
-        self.move, self.output = _tabulate_chunks(automaton)
-        self.tree = _EffectTree.build(self.move)
+        move, written = _tabulate_chunks(automaton)
+        self.output = np.pad(written, [(0, 0), (0, (1 << 16) - _WORDS)])
+        self.next_row = move.ravel().astype(np.intp) * _WORDS
+        self.tree = _EffectTree.build(move)
 
     def multiply(self, problems: Sequence[tuple[Bits, Bits, Bits]]) -> list[Bits]:
         """The cell's answer to each `(a, b, p)`, in as many bits as `p` has.
@@ -79,22 +81,23 @@ class Runner:
 
     def _scan(self, words: Array, state: Array) -> Array:
         """The chunks that the automaton writes, after both of its passes over each row."""
-        index = words.astype(np.intp)
+        index = words.astype("<i8")
         if self.tree:
             states = self.tree.states(index, state, self.turn)
-        else:
+        else:  # Only an untrained or damaged cell has been seen to need this.
             states = self._walk(index, state)
-        index += np.multiply(states, _WORDS, dtype=np.intp)
-        return _look_up(self.output, index)
+        index.view(np.uint8)[:, 2::8] = states  # The byte above the word's 16 bits.
+        return self.output.take(index)
 
     def _walk(self, words: Array, state: Array) -> Array:
         """The second pass's state at each chunk, found one chunk after another."""
-        for column in words.T:
-            state = self.move[state, column]
-        states = [self.turn[state]]
-        for column in words.T[:-1]:
-            states.append(self.move[states[-1], column])
-        return np.column_stack(states)
+        columns, row = list(words.T.copy()), state.astype(np.intp) * _WORDS
+        for column in columns:
+            row = self.next_row[row + column]
+        rows = [self.turn[row // _WORDS].astype(np.intp) * _WORDS]
+        for column in columns[:-1]:
+            rows.append(self.next_row[rows[-1] + column])
+        return np.array(rows).T // _WORDS
 
 
 class _EffectTree:
@@ -103,8 +106,9 @@ class _EffectTree:
         self.composed = composed
         self.apply = np.zeros((_BYTE, _BYTE), np.uint8)
         self.apply[: len(effects), : effects.shape[1]] = effects
-        # By effect and state: the state, and beside it the state after that effect.
-        self.split = (self.apply.astype(_PAIR) << 8 | np.arange(_BYTE)).astype(_PAIR)
+        # By state and effect: the state, and beside it the state after that effect.
+        split = self.apply.T.astype(_PAIR) << 8 | np.arange(_BYTE)[:, None]
+        self.split = np.ascontiguousarray(split, _PAIR)
 
     @staticmethod
     def build(move: Array) -> "_EffectTree | None":
@@ -126,21 +130,16 @@ class _EffectTree:
 
     def states(self, words: Array, start: Array, turn: Array) -> Array:
         """The second pass's state at each chunk. A row's length is a power of two."""
-        effects = _look_up(self.of_word, words)
+        effects = self.of_word.take(words)
         levels = []
         while effects.shape[1] > 1:
-            levels.append(effects.view(_PAIR))
-            effects = _look_up(self.composed, levels[-1])
+            levels.append(effects)
+            effects = self.composed.take(effects.view(_PAIR))
         states = turn[self.apply[effects, start[:, None]]]
-        for pairs in reversed(levels):
-            # The shift drops the later effect of each pair, and makes room for the state.
-            states = _look_up(self.split, pairs << 8 | states).view(np.uint8)
+        for effects in reversed(levels):
+            effects[:, 1::2] = states  # A pair's later effect is no longer needed.
+            states = self.split.take(effects.view(_PAIR)).view(np.uint8)
         return states
-
-
-def _look_up(table: Array, index: Array) -> Array:
-    # No index is out of range, and this mode is the fastest.
-    return table.take(index, mode="wrap")
 
 
 def _tabulate_chunks(automaton: Automaton) -> tuple[Array, Array]:

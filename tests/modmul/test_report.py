@@ -1,0 +1,42 @@
+import dataclasses
+
+import pytest
+
+import pellucid
+from pellucid.studies.modmul import automaton, report
+from pellucid.studies.modmul.meanings import arrange
+
+
+@pytest.fixture(autouse=True)
+def one_draw(monkeypatch):
+    monkeypatch.setattr(report, "_DRAWS", 1)
+
+
+def test_the_states_are_the_carries_of_schoolbook_addition(shipped):
+    machine, meanings = arrange(automaton.minimise(automaton.extract(shipped.model.arrays())))
+    second_pass = {str(m) for m, writing in zip(meanings, machine.writing, strict=True) if writing}
+    assert {f"carry {c} in x + y" for c in "01"} <= second_pass
+    assert {f"carry {c} in x + y − p" for c in ("−1", "0", "1")} <= second_pass
+    assert str(meanings[machine.start[1]]) == "carry 0 in x + y − p"
+
+
+@pytest.mark.browser
+def test_the_page(shipped, small_file, tmp_path, open_page):
+    result = pellucid.explain(shipped, tmp_path / "r.html", input="6 7 11", data=small_file)
+    metrics = result.metrics
+    assert metrics["accuracy_with_noise_0.01"] == 1 > 0.3 > metrics["accuracy_reinitialised"]
+    page = open_page(result.report)
+    assert page.locator(".banner.good").inner_text().startswith("Proved: exact at every width")
+    assert page.get_by_role("img", name="The minimised automaton").is_visible()
+    page.get_by_role("slider").press("End")
+    assert page.get_by_text("(9 + 0 × 7) mod 11 gives 9").is_visible()
+
+
+def test_a_wrong_cell_is_reported_as_wrong(shipped, noisy, small_file):
+    damaged = dataclasses.replace(shipped, model=noisy(0.3, 0))
+    html = report.explain(damaged, data=small_file).html()
+    assert "Refuted" in html and "Where it fails" in html and "Proved" not in html
+
+
+def test_an_input_too_wide_to_show_is_refused(cli):
+    assert cli("explain", "zoo:modmul", "--input", "2^99 3 7").refused("64 bits")
