@@ -24,6 +24,7 @@ Split = Literal["train", "test"]
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 
+_ARCHIVE_BYTES = 170_052_171
 _VALUES = 3 * 32 * 32
 _BATCH_NAME = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?", re.IGNORECASE)
 _ARCHIVE_NAME = re.compile(r"cifar-10-.*\.(tar|tar\.gz|tgz)", re.IGNORECASE)
@@ -61,7 +62,8 @@ def download() -> Path:
         with requests.get(url, stream=True, timeout=20) as reply, Path(draft).open("wb") as file:
             reply.raise_for_status()
             say(f"Downloading CIFAR-10 from {url}")
-            with progress_bar("CIFAR-10", int(reply.headers.get("content-length", 0))) as update:
+            size = int(reply.headers.get("content-length", _ARCHIVE_BYTES))
+            with progress_bar("CIFAR-10", size) as update:
                 for chunk in reply.iter_content(2**20):
                     file.write(chunk)
                     update(file.tell())

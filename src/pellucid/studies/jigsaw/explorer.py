@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pellucid.core.results import percent
 from pellucid.core.task import Batch, Model
 from pellucid.report.grid import Cell, Grid, Grids, Mark, Overlay, Scene
 from pellucid.studies.jigsaw.geometry import place_name
@@ -95,8 +94,7 @@ def _reassembled(
     for slot, place in enumerate(got):
         faults = {"wrong": place != truth[slot], "doubled": got.count(place) > 1}
         marks = [name for name, applies in faults.items() if applies]
-        belief = percent(round(float(beliefs[slot, place]), 4))
-        note = f"Put in {place_name(place, across)}, with probability {belief}."
+        note = f"Put in {place_name(place, across)}, with probability {beliefs[slot, place]:.3f}."
         cells.append(Cell(place, slot, slot, marks=marks, note=note))
     wrong = sum("wrong" in cell.marks for cell in cells)
     title = f"Reassembled: {wrong} wrong" if wrong else "Reassembled"

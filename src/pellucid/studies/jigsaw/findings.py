@@ -1,6 +1,8 @@
 """The report's findings. Each takes a survey, and gives a section and the numbers behind it."""
 
 import itertools
+from collections import Counter
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -63,9 +65,9 @@ def look_alikes(survey: Survey) -> Finding:
     rows = []
     for low, high in itertools.pairwise(_DISTANCE_BANDS):
         if (band := (survey.nearest >= low) & (survey.nearest < high)).any():
-            *shares, spread = (_mean(measure[band]) for measure in measures)
+            *shares, attended = (_mean(measure[band]) for measure in measures)
             rows.append(
-                [f"{low} to {high}", int(band.sum()), *map(percent, shares), f"{spread:.2f}"]
+                [f"{low} to {high}", int(band.sum()), *map(percent, shares), f"{attended:.2f}"]
             )
     columns = ["distance", "patches", "confidence", "placed right", "attention on neighbours"]
     table = Table([*columns, "patches attended to"], rows, "By distance to the most similar patch")
@@ -87,7 +89,8 @@ def look_alikes(survey: Survey) -> Finding:
     return Section("Near-identical patches", [Prose(text), table]), metrics
 
 
-def failures(survey: Survey, across: int) -> Finding:
+def failures(survey: Survey, across: int, names: Sequence[str]) -> Finding:
+    """`names` says what picture each puzzle is from."""
     title, failed = "What the failures have in common", ~survey.attempts.solved
     count = int(failed.sum())
     if not count:
@@ -111,10 +114,13 @@ def failures(survey: Survey, across: int) -> Finding:
         rows = [[name, *map(percent, pair)] for name, pair in shares.items()]
         tables.append(Table(["the puzzle", "failed", "solved"], rows, "Failed beside solved"))
         metrics["failures_with_look_alikes"] = shares["has look-alikes"][0]
+        of_failed, of_solved = map(percent, shares["has look-alikes"])
         text += (
-            f" Of the failed puzzles, those with look-alikes make up "
-            f"{_against(shares['has look-alikes'])} of the solved."
+            f" {of_failed} of the failed puzzles have look-alikes, and {of_solved} of the solved."
         )
+    worst = Counter(itertools.compress(names, failed.tolist())).most_common(3)
+    if sources := [f"{name} ({times})" for name, times in worst if times > 1]:
+        text += f" The pictures that fail most often: {', '.join(sources)}."
     return Section(title, [Prose(text), Row(tables)]), metrics
 
 

@@ -26,9 +26,9 @@ _OPPONENT_COLOURS = ((1 / 3, 1 / 3, 1 / 3), (2.0, 0.0, -2.0), (2.25, -4.5, 2.25)
 
 class EncoderSettings(ModelSettings):
     layers: int = Field(4, ge=1, le=32)
-    d_model: int = Field(96, ge=1, le=2048)
+    d_model: int = Field(64, ge=1, le=2048)
     heads: int = Field(4, ge=1, le=64)
-    d_mlp: int = Field(192, ge=1, le=8192)
+    d_mlp: int = Field(128, ge=1, le=8192)
     dropout: float = Field(0.0, ge=0, lt=1)
 
     def build(self, task: Jigsaw) -> nn.Module:

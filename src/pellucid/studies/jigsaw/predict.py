@@ -1,6 +1,7 @@
 """Solving one picture, and writing the result at the picture's own resolution."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -57,8 +58,7 @@ def solve_picture(
         truth = rng.permutation(len(tiles)).tolist()
         tiles = [tiles[place] for place in truth]
         puzzle = _save(_join(tiles, across), _unused(out.with_name(f"{path.stem}-shuffled.png")))
-    # Each tile is scaled alone: scaling the whole would blend it with whatever lies beside it.
-    small = _join([tile.resize((patch_size, patch_size)) for tile in tiles], across)
+    small = _join([_to_patch(tile, patch_size) for tile in tiles], across)
     places = solve(torch.tensor(to_planes(small)))
     image = _save(_join([tiles[slot] for slot in places.argsort()], across), out)
     return Solution(output=places.tolist(), expected=truth, image=image, puzzle=puzzle)
@@ -69,6 +69,19 @@ def _cut(picture: Image.Image, across: int) -> list[Image.Image]:
     width, height = picture.width // across, picture.height // across
     corners = ((x * width, y * height) for y in range(across) for x in range(across))
     return [picture.crop((x, y, x + width, y + height)) for x, y in corners]
+
+
+def _to_patch(tile: Image.Image, size: int) -> Image.Image:
+    """Scale a tile from its own pixels alone, with the outermost samples centred on its edges.
+
+    Ordinary scaling would average away the edges, which are what shows that two tiles fit.
+    """
+    x_margin, y_margin = (((side - 1) / max(1, size - 1) - 1) / 2 for side in tile.size)
+    pad = math.ceil(2 * max(x_margin, y_margin, 0)) + 1
+    padded = Image.fromarray(np.pad(np.asarray(tile), ((pad, pad), (pad, pad), (0, 0)), "edge"))
+    left, top = pad - x_margin, pad - y_margin
+    box = (left, top, padded.width - left, padded.height - top)
+    return padded.resize((size, size), Image.Resampling.BILINEAR, box)
 
 
 def _join(tiles: Sequence[Image.Image], across: int) -> Image.Image:

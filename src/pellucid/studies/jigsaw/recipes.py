@@ -5,7 +5,7 @@ from pellucid.studies.jigsaw.models import DecoderSettings, EncoderSettings, Sol
 from pellucid.studies.jigsaw.task import JigsawSettings
 
 _MUON = TrainSettings(
-    batch_size=32,
+    batch_size=64,
     optimizer="muon",
     lr=0.005,
     muon_lr=0.02,
@@ -21,19 +21,19 @@ _MUON = TrainSettings(
 
 def default() -> Recipe:
     """A seam scorer, a small encoder that it steers, and belief propagation."""
-    model = SolverSettings(layers=2, d_model=64, d_mlp=128)
-    return Recipe(JigsawSettings(retake=0.25), model, _MUON.replace(steps=5000))
+    train = _MUON.replace(steps=6000, batch_size=32)
+    return Recipe(JigsawSettings(retake=0.25), SolverSettings(layers=2), train)
 
 
 def plain() -> Recipe:
     """A small ordinary encoder."""
-    return Recipe(JigsawSettings(), EncoderSettings(layers=4), _MUON.replace(steps=5000))
+    return Recipe(JigsawSettings(), EncoderSettings(layers=4), _MUON.replace(steps=6000))
 
 
 def encoder_decoder() -> Recipe:
     """A full transformer, whose decoder fills the grid place by place."""
     model = DecoderSettings(layers=2, decoder_layers=2)
-    return Recipe(JigsawSettings(), model, _MUON.replace(steps=5000))
+    return Recipe(JigsawSettings(), model, _MUON.replace(steps=6000))
 
 
 def reference() -> Recipe:

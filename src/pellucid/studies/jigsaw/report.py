@@ -54,11 +54,11 @@ def explain(
     results = [
         findings.neighbour_heads(measured),
         findings.look_alikes(measured),
-        findings.failures(measured, task.across),
+        findings.failures(measured, task.across, found.names),
     ]
     explored = explorer(task, run.model, puzzles, names)
     blocks: list[Block] = [
-        *_headline(evaluation, own is None),
+        *_headline(run, evaluation, own is None),
         Section("Explore", [Prose(f"{_HOW_TO_EXPLORE}\n\n{chosen}"), explored]),
         *(section for section, _ in results),
         Section("Scores", [evaluation_table(evaluation)]),
@@ -96,17 +96,21 @@ def _with_some_failures(
     return {"patches": patches, "places": places}, [found.names[i] for i in picked], note + "."
 
 
-def _headline(evaluation: Evaluation, bundled: bool) -> list[Block]:
+def _headline(run: Run, evaluation: Evaluation, bundled: bool) -> list[Block]:
     labels = {
         "puzzle_accuracy": "puzzles solved",
         "matched_puzzle_accuracy": "solved with matching",
         "patch_accuracy": "patches in place",
     }
     figures = {label: percent(evaluation.metrics[name]) for name, label in labels.items()}
+    if bundled:
+        figures = {f"bundled crops: {label}": share for label, share in figures.items()}
+        for last in run.history()[-1:]:
+            figures = {"validation set: puzzles solved": percent(last["puzzle_accuracy"])} | figures
     text = f"Every finding is measured on {evaluation.examples:,} images: {evaluation.source}."
     if bundled:
         text += (
-            " They are unlike the training images, and not independent of each other, so the "
-            "intervals are too narrow. Pass `--data` to measure on a test set."
+            " These are not independent of each other, so the intervals are too narrow. "
+            "Pass `--data` to measure on a test set."
         )
     return [Figures(figures), Prose(text)]

@@ -1,0 +1,69 @@
+"""The jigsaw recipes at equal training time, scored on CIFAR-10's test batch.
+
+python benchmarks/jigsaw.py CIFAR_FOLDER [--seconds 180]
+
+Time is processor time on one thread. Short trials, taken in turn so that all meet the same
+conditions, find how many steps of each recipe fit.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+import pellucid
+from pellucid.api.runs import assemble
+from pellucid.core.run import Record
+from pellucid.studies.jigsaw import STUDY
+from pellucid.studies.jigsaw.data import read_images
+from pellucid.training.trainer import Trainer
+
+ROWS = {
+    "default": ("default", {}),
+    "default, grey": ("default", {"task.grey": True}),
+    "plain": ("plain", {}),
+    "encoder-decoder": ("encoder-decoder", {}),
+}
+TRIAL_STEPS, TRIALS = 40, 3
+
+
+def train(row, steps, images):
+    """A trained run, and the processor time that its training took."""
+    recipe, changes = ROWS[row]
+    changes = changes | {"train.steps": steps, "train.logs": 1, "train.snapshots": 0}
+    settings = STUDY.recipe(recipe).override(changes).dump()
+    with tempfile.TemporaryDirectory() as folder:
+        run = assemble(Path(folder), Record(study="jigsaw", recipe=recipe, settings=settings))
+        run.task.training, validation = images
+        # The last step's validation is not training, so it is cut to one image.
+        run.task.validation = replace(validation, images=validation.images[:1])
+        began = time.process_time()
+        Trainer(run).train()
+        return run, time.process_time() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--seconds", type=float, default=180)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    images = read_images(arguments.data, 32).split()
+
+    trials = [{row: train(row, TRIAL_STEPS, images)[1] for row in ROWS} for _ in range(TRIALS)]
+    print("| recipe | parameters | steps | seconds | patches | puzzles | with matching |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
+    for row in ROWS:
+        per_step = statistics.median(trial[row] for trial in trials) / TRIAL_STEPS
+        run, seconds = train(row, round(arguments.seconds / per_step), images)
+        shares = pellucid.evaluate(run, arguments.data).metrics.values()
+        cells = [row, f"{run.parameters:,}", f"{run.step:,}", f"{seconds:.0f}"]
+        print("|", " | ".join(cells + [f"{share:.2%}" for share in shares]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

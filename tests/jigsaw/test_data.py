@@ -1,0 +1,165 @@
+import functools
+import hashlib
+import http.server
+import pickle
+import tarfile
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from pellucid.core.errors import InputError
+from pellucid.studies.jigsaw import cifar
+from pellucid.studies.jigsaw.data import read_held_out, read_images
+from pellucid.studies.jigsaw.pictures import read_square
+
+
+def test_whichever_batches_are_there_are_read(cifar_folder, crops):
+    assert torch.equal(read_images(cifar_folder, 32).images, crops[:200])
+    assert torch.equal(read_images(cifar_folder, 32, "test").images, crops[200:230])
+    assert len(read_images(cifar_folder / "data_batch_3.bin", 32, "test")) == 100
+
+
+def test_validation_comes_from_the_training_batches_and_is_not_trained_on(cifar_folder):
+    training, validation = read_images(cifar_folder, 32).split()
+    assert (len(training), len(validation)) == (180, 20)
+    assert not set(training.names) & set(validation.names)
+    assert all(name.startswith("data_batch") for name in training.names + validation.names)
+    assert read_held_out(cifar_folder, 32).source == "CIFAR-10's test_batch"
+
+
+def test_the_real_test_batch(test_data):
+    images = read_images(test_data / "cifar-10-batches-bin", 32, "test").images
+    assert images.shape == (10_000, 3, 32, 32)
+    assert images[0, :, 0, 0].tolist() == [158, 112, 49]
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("key", ["data", b"data"])
+def test_the_python_edition(tmp_path, crops, protocol, order, key):
+    planes = np.array(crops[:5].flatten(1).numpy(), order=order)
+    batch = {"labels": [0] * 5, key: planes}
+    (tmp_path / "data_batch_1").write_bytes(pickle.dumps(batch, protocol, fix_imports=True))
+    assert torch.equal(read_images(tmp_path, 32).images, crops[:5])
+
+
+def test_the_python_edition_as_python_2_wrote_it(tmp_path, crops):
+    array = (
+        b"cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R"
+        b"(K\x01K\x01M\x00\x0c\x86cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R"
+        b"(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89T\x00\x0c\x00\x00"
+    )
+    content = b"\x80\x02}U\x04data" + array + crops[0].numpy().tobytes() + b"tbs."
+    (tmp_path / "data_batch_1").write_bytes(content)
+    assert torch.equal(read_images(tmp_path, 32).images, crops[:1])
+
+
+def test_a_pickle_runs_no_code(tmp_path):
+    class Toucher:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "touched",)
+
+    (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"data": Toucher()}))
+    with pytest.raises(InputError, match="data_batch_1 is truncated, or holds more"):
+        read_images(tmp_path, 32)
+    assert not (tmp_path / "touched").exists()
+
+
+def test_two_editions_of_a_batch_count_once(tmp_path, crops, write_batch):
+    write_batch(tmp_path / "bin" / "DATA_BATCH_1.BIN", crops[:3])
+    (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"data": crops[:3].flatten(1).numpy()}))
+    assert len(read_images(tmp_path, 32)) == 3
+
+
+RAMP = np.add.outer(np.arange(32) * 5, np.arange(32) * 3).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "picture"),
+    [
+        *((f"{m}.png", Image.fromarray(RAMP).convert(m)) for m in ("L", "LA", "P", "RGB", "RGBA")),
+        ("cmyk.JPG", Image.fromarray(RAMP).convert("CMYK")),
+        ("deep.png", Image.fromarray(RAMP.astype(np.uint16) * 257)),
+        ("float.tif", Image.fromarray(RAMP.astype(np.float32) / RAMP.max())),
+        ("large.jpeg", Image.fromarray(RAMP).resize((1024, 1024))),
+        ("wide.bmp", Image.fromarray(np.pad(RAMP, ((0, 0), (20, 20))))),
+    ],
+)
+def test_any_mode_and_size_gives_the_same_picture(tmp_path, name, picture):
+    picture.save(tmp_path / name)
+    expected = RAMP * (255 / RAMP.max() if picture.mode == "F" else 1)
+    assert np.abs(read_square(tmp_path / name, 32) - expected.astype(int)).max() <= 4
+
+
+def test_exif_rotation_and_transparency(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(RAMP)).save(tmp_path / "turned.png", exif=exif)
+    Image.new("RGBA", (9, 9)).save(tmp_path / "clear.png")
+    assert (read_square(tmp_path / "turned.png", 32) == RAMP).all()
+    assert (read_square(tmp_path / "clear.png", 32) == 255).all()
+
+
+def test_other_files_are_passed_over_and_counted(tmp_path):
+    (tmp_path / "trip").mkdir()
+    for name in ("a.png", "trip/B.JPG"):
+        Image.fromarray(RAMP).save(tmp_path / name)
+    for name in ("notes.txt", "._a.png", "weights.bin"):
+        (tmp_path / name).write_text("not a picture")
+    found = read_images(tmp_path, 16)
+    assert found.images.shape == (2, 3, 16, 16)
+    assert "passed over: 3" in found.source
+
+
+@pytest.fixture
+def mirror(tmp_path, cifar_folder, monkeypatch):
+    """A loopback server with a small archive. Yields the list of requests that it got."""
+    archive = tmp_path / "cifar-10-binary.tar.gz"
+    with tarfile.open(archive, "w:gz") as tar:
+        tar.add(cifar_folder, "cifar-10-batches-bin")
+    requests = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            requests.append(self.path)
+
+    handler = functools.partial(Handler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("PELLUCID_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(cifar, "URL", f"http://127.0.0.1:{server.server_port}/{archive.name}")
+        monkeypatch.setattr(cifar, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
+        yield requests
+        server.shutdown()
+
+
+def test_training_with_no_data_downloads_once(mirror, cli, tmp_path):
+    ran = cli("train", "jigsaw", "--steps", 1, "--out", tmp_path / "run", "--json")
+    assert "Read 200 images" in ran.err
+    assert cli("eval", tmp_path / "run", "--json").json["examples"] == 30
+    assert mirror == ["/cifar-10-binary.tar.gz"]
+
+
+def test_a_download_with_the_wrong_checksum_is_not_kept(mirror, monkeypatch, tmp_path):
+    monkeypatch.setattr(cifar, "SHA256", "0" * 64)
+    with pytest.raises(InputError, match="wrong checksum"):
+        cifar.download()
+    assert not list((tmp_path / "cache").iterdir())
+
+
+def test_offline_training_says_how_to_pass_data(mirror, monkeypatch, cli, tmp_path):
+    monkeypatch.setattr(cifar, "URL", cifar.URL + ".gone")
+    assert cli("train", "jigsaw", "--out", tmp_path / "run").refused("downloaded", "--data")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_truncated_archive_is_named(mirror, tmp_path):
+    archive = tmp_path / "cifar-10-binary.tar.gz"
+    archive.write_bytes(archive.read_bytes()[:50_000])
+    with pytest.raises(InputError, match=r"binary\.tar\.gz is truncated"):
+        read_images(archive, 32)

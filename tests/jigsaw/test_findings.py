@@ -1,0 +1,51 @@
+"""The findings, on models whose behaviour is known because it is scripted."""
+
+import torch
+import torch.nn.functional as F
+
+from pellucid.studies.jigsaw import findings
+from pellucid.studies.jigsaw.survey import survey
+from pellucid.studies.jigsaw.task import JigsawSettings
+
+TASK = JigsawSettings().build()
+IN_ORDER = torch.arange(16)
+
+
+def surveyed(images, answers):
+    """Gives each true place the answer listed for it. Head 0 looks right, and head 1 evenly."""
+    places = next(TASK.puzzles(images))["places"]
+
+    def model(patches, tap):
+        right = (places[:, None, :] == places[:, :, None] + 1).float()
+        heads = torch.stack([right, torch.full_like(right, 1 / 16)], 1)
+        tap("blocks.0.attn.pattern", heads, "batch head query key")
+        return 20.0 * F.one_hot(torch.stack(answers).gather(1, places), 16) + F.one_hot(places)
+
+    return survey(TASK, model, images)
+
+
+def noise(n):
+    return torch.randint(256, (n, 3, 32, 32), generator=torch.Generator().manual_seed(0))
+
+
+def test_a_head_is_credited_with_the_side_that_it_looks_to():
+    section, metrics = findings.neighbour_heads(surveyed(noise(2), [IN_ORDER] * 2))
+    assert metrics["attention_on_right_neighbour"] == 1
+    assert metrics["attention_on_lower_neighbour"] == 1 / 16
+    assert "Head 0.0 gives the **right**" in section.blocks[0].text
+    assert "No head gives the left" in section.blocks[0].text
+
+
+def test_failures_are_sorted_into_their_kinds():
+    images = noise(6)
+    images[2, :, :8, :16] = 255
+    swap, clash = IN_ORDER.clone(), IN_ORDER.clone()
+    swap[[0, 1]], clash[0] = IN_ORDER[[1, 0]], 1
+    measured = surveyed(images, [IN_ORDER, clash, swap, swap, IN_ORDER.roll(4), IN_ORDER.flip(0)])
+
+    section, metrics = findings.failures(measured, 4, "aaaabc")
+    assert section.blocks[0].text.endswith("most often: a (3).")
+    kinds = section.blocks[1].blocks[0]
+    assert [count for _, count in kinds.rows] == [1, 1, 1, 1, 1]
+    assert metrics == {"failures": 5, "failures_with_look_alikes": 1 / 5}
+    assert findings.look_alikes(measured)[1]["look_alike_share"] == 2 / 96
