@@ -58,7 +58,9 @@ class Cell(nn.Module):
 
         The first is for both passes' state bits, stacked, and the second for the output bit.
         """
-        inputs = torch.from_numpy(automaton.every_input(self.state_bits)).to(self.read[0].weight)
+        inputs = torch.from_numpy(automaton.every_input(self.state_bits)).to(
+            next(self.parameters())
+        )
         written = self.write(inputs)
         return torch.stack([self.read(inputs), written[..., :-1]]), written[..., -1]
 

@@ -102,27 +102,29 @@ class AutomatonChart(Chart):
         axes.axis("off")
         places = {**self._draw_pass(axes, False, 0.76), **self._draw_pass(axes, True, 0.22)}
         for state, here in places.items():
-            if (turned := int(self.machine.turn[state])) != state:
+            if (turned := int(self.machine.turn[state])) in places.keys() - {state}:
                 _arrow(axes, here, places[turned], 0, SERIES[1], "--")
-            for target in set(self.machine.move[state].tolist()) - {state}:
+            for target in (places.keys() - {state}) & set(self.machine.move[state].tolist()):
                 self._draw_move(axes, state, target, places)
 
     def _draw_pass(self, axes: "Axes", writing: bool, y: float) -> dict[int, np.ndarray]:
-        states = np.flatnonzero(self.machine.writing == writing).tolist()
+        in_pass = np.flatnonzero(self.machine.writing == writing).tolist()
+        states = [state for state in in_pass if self.meanings[state].used]
         groups = [list(group) for _, group in groupby(states, lambda s: self.meanings[s].sum)]
         spacing, places = 1 / len(states), {}
         axes.text(-0.04, y, "second pass" if writing else "first pass", rotation=90, va="center")
         for index, group in enumerate(groups):
             colour = SERIES[(0, 2, 3)[index % 3]]
             for state in group:
-                places[state] = np.array([(states.index(state) + 0.5) * spacing, y])
+                x = (states.index(state) + 0.5) * spacing
+                places[state] = np.array([x, y])
                 edge = 3 if state in self.machine.start else 1.2
-                axes.plot(*places[state], "o", ms=2 * _RADIUS, mfc="none", mec=colour, mew=edge)
+                axes.plot(x, y, "o", ms=2 * _RADIUS, mfc="none", mec=colour, mew=edge)
                 carries = ",".join(map(signed, self.meanings[state].carries))
                 label = f"{state_name(state)}\n{carries}".strip()
-                axes.text(*places[state], label, ha="center", va="center", size=8)
-            meaning, middle = self.meanings[group[0]], np.mean([places[s][0] for s in group])
-            title = meaning.sum or ("mixed" if meaning.used else "unused")
+                axes.text(x, y, label, ha="center", va="center", size=8)
+            middle = np.mean([places[state][0] for state in group])
+            title = self.meanings[group[0]].sum or "mixed"
             axes.text(middle, 0.0 if writing else 0.98, str(title), ha="center", color=colour)
         return places
 

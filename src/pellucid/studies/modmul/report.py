@@ -89,7 +89,8 @@ def _automaton(machine: Automaton, meanings: list[Meaning], metrics: dict[str, f
         size=(9.5, 4.6),
         caption="A circle has a state's name and carry; the thick ones are where the first pass "
         "starts. An arrow has the values of its sum's bits, at one position, that take it; others "
-        "leave the state as it is. A dashed arrow leads from the first pass's end to the second.",
+        "leave the state as it is. A dashed arrow leads from the first pass's end to the second. "
+        "States that no valid input uses are in the table only.",
     )
     rows = []
     for state, meaning in enumerate(meanings):
@@ -181,5 +182,5 @@ def _perturbed(model: nn.Module, scale: float, seed: int) -> nn.Module:
     noisy, generator = copy.deepcopy(model), torch.Generator().manual_seed(seed)
     for weight in noisy.parameters():
         noise = torch.randn(weight.shape, generator=generator)
-        weight += scale * weight.square().mean().sqrt() * noise
+        weight.add_(scale * weight.square().mean().sqrt() * noise)
     return noisy

@@ -42,8 +42,8 @@ class Runner:
         An answer never depends on the other problems, even if the cell is faulty.
         """
         by_chunks = defaultdict(list)
-        for index, (_, _, p) in enumerate(problems):
-            by_chunks[1 << ((len(p) - 1) // CHUNK).bit_length()].append(index)
+        for index, (_, _, modulus) in enumerate(problems):
+            by_chunks[1 << ((len(modulus) - 1) // CHUNK).bit_length()].append(index)
         answers = [b""] * len(problems)
         for chunks, indices in by_chunks.items():
             size = max(1, _BATCH_CHUNKS // chunks)
