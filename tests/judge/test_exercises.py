@@ -73,6 +73,29 @@ def test_the_reference_equals_pytorchs_attention():
     torch.testing.assert_close(ours, peer(Q, K, V)[0])
 
 
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda t: t + t.sin(), "values of the output"),
+        (lambda t: t[:0], "shape of the output"),
+        (lambda t: torch.zeros_like(t).long(), "all zeros"),
+        (lambda t: t / 0, "NaN or infinity"),
+    ],
+)
+@pytest.mark.parametrize("name", EXERCISES)
+def test_an_unheard_of_mistake_is_taken_for_no_known_one(name, spoil, words):
+    right = defined(name, RIGHT[name][0])
+
+    def spoiled(result):
+        return (spoil(result[0]), result[1]) if isinstance(result, tuple) else spoil(result)
+
+    if isinstance(right, type):
+        answer = type("Spoiled", (right,), {"forward": lambda *a: spoiled(right.forward(*a))})
+    else:
+        answer = lambda *a: spoiled(right(*a))  # noqa: E731
+    assert words in check(name, answer).diagnosis
+
+
 def test_two_mistakes_together_are_both_named():
     edits = ("self.W_v(V)", "V", "z.transpose(1, 2)", "z")
     diagnosis = check("mha", defined("mha", edited("mha", *edits))).diagnosis

@@ -111,6 +111,8 @@ def _wrong_output(smallest: Trial, ordinary: Trial) -> Fault:
             f"There is NaN or infinity in the {name}",
             "Find the first step that gives one: an exp, a division by zero, or a mask.",
         )
+    if not got.any():
+        return Fault(f"The {name} is all zeros", "Look for a result that is never filled in.")
     if got.shape == expected.shape:
         factor = ((got * expected).sum() / expected.square().sum()).item()
         if gap(got, factor * expected) <= abs(factor) * ordinary.tolerances[name]:

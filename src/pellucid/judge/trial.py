@@ -32,7 +32,7 @@ def gap(got: Tensor, expected: Tensor) -> float:
     """The largest difference, which is infinite for another shape or a NaN."""
     if got.shape != expected.shape:
         return inf
-    return (got - expected).abs().max().nan_to_num(inf, inf).item()
+    return size((got - expected).nan_to_num(inf, inf, inf))
 
 
 def size(*tensors: Tensor) -> float:
