@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from pellucid.core.taps import Cache, Edit
-from pellucid.layers import MambaMixer, Memory
+from pellucid.layers import MambaMixer, Memory, mamba
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_an_edit_in_the_scan_reaches_later_positions_and_no_earlier_one(mixer, x
 
 def test_an_edit_of_c_changes_its_own_position_alone(mixer, x):
     changed = mixer(x, tap=Edit("C", at(7, lambda value: value + 1))) - mixer(x)
-    assert changed.abs().amax((0, 2)).nonzero().tolist() == [[7]]
+    assert (changed.abs().amax((0, 2)) > 1e-6).nonzero().tolist() == [[7]]
 
 
 @torch.no_grad()
@@ -88,3 +88,31 @@ def test_what_is_kept_for_the_backward_pass_is_far_smaller_than_the_states():
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         MambaMixer(64)(torch.randn(4, 256, 64))
     assert sum(saved.values()) < 0.4 * (4 * 256 * 128 * 16 * 4)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((1, 1, 1), {}), ((3, 70, 75), {"d_conv": 40}), ((5, 33, 16), {"d_state": 3, "d_conv": 1})],
+)
+def test_training_in_one_piece_matches_the_layers_in_float64(shape, options, threads, monkeypatch):
+    monkeypatch.setattr(mamba, "_HAS_AVX512", True)  # Elsewhere it is slower, but as right.
+    monkeypatch.setattr("pellucid.layers.scan.cpu_mixer.thread_count", lambda: threads)
+    torch.manual_seed(0)
+    mixer, x = MambaMixer(shape[-1], **options), torch.randn(shape[::-1]).permute(2, 1, 0)
+
+    def results(x):
+        out = mixer(x.requires_grad_())
+        return out, *torch.autograd.grad(out.sin().sum(), [x, *mixer.parameters()])
+
+    got = results(x)
+    assert got[0].grad_fn.name() == "MixerBackward"
+    mixer.double()
+    for a, b in zip(got, results(x.double()), strict=True):
+        torch.testing.assert_close(a.double(), b, rtol=0, atol=2e-5 * b.abs().max().item())
+
+
+def test_torch_compile_sees_one_graph(mixer, x):
+    compiled = torch.compile(mixer, fullgraph=True, backend="aot_eager")
+    close = (torch.autograd.grad(m(x).sin().sum(), mixer.parameters()) for m in (compiled, mixer))
+    torch.testing.assert_close(*close)

@@ -6,15 +6,19 @@ first needed.
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import torch
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.extending import register_jitable
 
 Kernel = Callable[..., Any]
+
+intrinsic: Any = numba.extending.intrinsic
+"""Numba's decorator for a function that emits LLVM. Its own annotation miscounts the arguments."""
 
 LOG2_E = 1.4426950408889634
 
@@ -32,6 +36,8 @@ _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
 
 # With OpenMP, Numba's loops run on the threads that PyTorch already keeps spinning.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+
+_this_thread = threading.local()
 
 
 def kernel(function: Kernel | None = None, *, fastmath: bool = False, inline: bool = False) -> Any:
@@ -59,11 +65,7 @@ def parallel_kernel(function: Kernel | None = None, *, fastmath: bool = False) -
 
     @functools.wraps(function)
     def launch(*args: Any, **kwargs: Any) -> Any:
-        torch_threads = torch.get_num_threads()
-        numba.set_num_threads(thread_count())
-        # Starting Numba's pool overwrites the OpenMP setting that PyTorch reads.
-        if torch.get_num_threads() != torch_threads:
-            torch.set_num_threads(torch_threads)
+        _follow_pytorch()
         return compiled(*args, **kwargs)
 
     return launch
@@ -74,7 +76,24 @@ def thread_count() -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
-def _compile(function: Kernel, fastmath: bool, **options: bool) -> Any:
+def _follow_pytorch() -> None:
+    """Give Numba PyTorch's thread count, if that has changed since this thread last did."""
+    if getattr(_this_thread, "followed", None) != (wanted := torch.get_num_threads()):
+        numba.set_num_threads(thread_count())
+        # Starting Numba's pool overwrites the OpenMP setting that PyTorch reads.
+        if torch.get_num_threads() != wanted:
+            torch.set_num_threads(wanted)
+        _this_thread.followed = wanted
+
+
+@register_jitable
+def share(count: int, thread: int, threads: int) -> tuple[int, int]:
+    """Where one thread's part of `range(count)` starts and stops."""
+    index: Any = numba.intp(thread)  # `prange` counts in unsigned integers.
+    return count * index // threads, count * (index + 1) // threads
+
+
+def _compile(function: Kernel, fastmath: bool, **options: Any) -> Any:
     compiled = numba.njit(
         nogil=True,
         error_model="numpy",  # Checking for division by zero would stop vectorisation.

@@ -13,7 +13,6 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import (
-    intrinsic,
     lower_cast,
     models,
     overload,
@@ -22,13 +21,14 @@ from numba.extending import (
 )
 from numba.np.arrayobj import populate_array
 
-from pellucid.core.kernels import LOG2_E, emit_exp2
+from pellucid.core.kernels import LOG2_E, emit_exp2, intrinsic, kernel
 
 LANES = 16
 _BYTES = 4 * LANES
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _WORDS = ir.VectorType(ir.IntType(32), LANES)
 _HALF_WORDS = ir.VectorType(ir.IntType(16), LANES)
+_UNALIGNED = cgutils.int32_t(1)
 
 inline = register_jitable(forceinline=True, error_model="numpy")
 """Marks a function that is compiled into the kernels that call it. Python cannot hold lanes."""
@@ -103,23 +103,27 @@ total = _operation(_emit_total, types.float32)
 
 
 def arrays(*tensors: torch.Tensor) -> list[Any]:
-    """Views for a kernel to `load` from. NumPy has no bfloat16, so uint16 stands for it."""
-    plain = (t.view(torch.uint16) if t.dtype == torch.bfloat16 else t for t in tensors)
-    return [tensor.numpy(force=True) for tensor in plain]
+    """Views for a kernel to `load` from. NumPy has no bfloat16, so uint16 stands for it.
+
+    Tensors that need gradients can be viewed only while gradients are off.
+    """
+    return [(t.view(torch.uint16) if t.dtype == torch.bfloat16 else t).numpy() for t in tensors]
 
 
-def _window(context: Any, builder: Any, row_type: Any, row: Any, start: Any) -> tuple[Any, Any]:
-    """The address of `row[start]`, and how many numbers the row has from there on."""
+def _window(context: Any, builder: Any, row_type: Any, row: Any, start: Any) -> tuple[Any, ...]:
+    """The address of `row[start]`, whether the row fills every lane, and which lanes it fills."""
     array = context.make_array(row_type)(context, builder, row)
     stored = _HALF_WORDS if row_type.dtype == types.uint16 else _FLOATS
     address = builder.bitcast(builder.gep(array.data, [start]), stored.as_pointer())
-    return address, builder.sub(builder.extract_value(array.shape, 0), start)
+    left = builder.trunc(builder.sub(builder.extract_value(array.shape, 0), start), _WORDS.element)
+    filled = builder.icmp_signed("<", _WORDS(list(range(LANES))), _broadcast(builder, left))
+    return address, builder.icmp_signed(">=", left, left.type(LANES)), filled
 
 
-def _copy_start(builder: Any, target: Any, source: Any, count: Any) -> None:
-    """Copy the first `count` numbers of one vector in memory to another."""
-    number = target.type.pointee.element.as_pointer()
-    cgutils.memcpy(builder, builder.bitcast(target, number), builder.bitcast(source, number), count)
+def _masked(builder: Any, action: str, stored: ir.Type, *args: ir.Value) -> ir.Value:
+    """A load or store of some lanes. NEON has none, so whole vectors take a branch around it."""
+    name = f"llvm.masked.{action}.v{LANES}{stored.element.intrinsic_name}.p0"
+    return _call(builder, name, stored if action == "load" else ir.VoidType(), *args)
 
 
 @intrinsic
@@ -127,16 +131,15 @@ def load(_context: Any, row: Any, start: Any) -> Any:
     """`row[start : start + LANES]`, with zeros past the end. The row must be contiguous."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> ir.Value:
-        address, left = _window(context, builder, row, *args)
+        address, whole, filled = _window(context, builder, row, *args)
         stored = address.type.pointee
-        result, padded = (cgutils.alloca_once(builder, stored) for _ in range(2))
-        with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), True) as cases:
-            with cases[0]:
+        result = cgutils.alloca_once(builder, stored)
+        with builder.if_else(whole, likely=True) as (all_lanes, some_lanes):
+            with all_lanes:
                 builder.store(builder.load(address, align=1), result)
-            with cases[1]:
-                builder.store(stored(None), padded)
-                _copy_start(builder, padded, address, left)
-                builder.store(builder.load(padded), result)
+            with some_lanes:
+                some = _masked(builder, "load", stored, address, _UNALIGNED, filled, stored(None))
+                builder.store(some, result)
         if stored == _FLOATS:
             return builder.load(result)
         upper_half = builder.shl(builder.zext(builder.load(result), _WORDS), _WORDS(16))
@@ -150,15 +153,13 @@ def store(_context: Any, row: Any, start: Any, value: Any) -> Any:
     """The reverse of `load`. Lanes past the row's end are dropped."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        address, left = _window(context, builder, row, *args[:2])
+        address, whole, filled = _window(context, builder, row, *args[:2])
         numbers = args[2] if address.type.pointee == _FLOATS else _to_bfloat16(builder, args[2])
-        padded = cgutils.alloca_once(builder, numbers.type)
-        with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), True) as cases:
-            with cases[0]:
+        with builder.if_else(whole, likely=True) as (all_lanes, some_lanes):
+            with all_lanes:
                 builder.store(numbers, address, align=1)
-            with cases[1]:
-                builder.store(numbers, padded)
-                _copy_start(builder, address, padded, left)
+            with some_lanes:
+                _masked(builder, "store", numbers.type, numbers, address, _UNALIGNED, filled)
 
     return types.none(row, types.intp, lanes), generate
 
@@ -179,34 +180,51 @@ def prefetch(_context: Any, row: Any, start: Any) -> Any:
     return types.none(row, types.intp), generate
 
 
+_TABLE = types.Array(lanes, 2, "C")
+
+
+def _table(context: Any, builder: Any, data: Any, shape: Any, owner: Any = None) -> ir.Value:
+    table, size = context.make_array(_TABLE)(context, builder), cgutils.intp_t(_BYTES)
+    data = builder.bitcast(data, _FLOATS.as_pointer())
+    populate_array(table, data, shape, [builder.mul(shape[1], size), size], size, owner)
+    return table._getvalue()
+
+
 @intrinsic
 def as_lanes(_context: Any, numbers: Any, _rows: Any, _columns: Any) -> Any:
     """View an aligned float32 array as a table of lanes."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> ir.Value:
         source = context.make_array(numbers)(context, builder, args[0])
-        view = context.make_array(signature.return_type)(context, builder)
-        size = cgutils.intp_t(_BYTES)
-        populate_array(
-            view,
-            data=builder.bitcast(source.data, _FLOATS.as_pointer()),
-            shape=args[1:],
-            strides=[builder.mul(args[2], size), size],
-            itemsize=size,
-            meminfo=source.meminfo,
-        )
         context.nrt.incref(builder, numbers, args[0])
-        return view._getvalue()
+        return _table(context, builder, source.data, args[1:], source.meminfo)
 
-    return types.Array(lanes, 2, "C")(numbers, types.intp, types.intp), generate
+    return _TABLE(numbers, types.intp, types.intp), generate
+
+
+@intrinsic(prefer_literal=True)
+def registers(_context: Any, rows: Any, columns: Any) -> Any:
+    """An unfilled table of constant size, which LLVM keeps in registers. Never return it."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> ir.Value:
+        data = cgutils.alloca_once(builder, _FLOATS, rows.literal_value * columns.literal_value)
+        return _table(context, builder, data, args)
+
+    return _TABLE(rows, columns), generate
+
+
+@kernel
+def aligned(size: int) -> Any:
+    """Float32 zeros that start on a cache line."""
+    numbers = np.zeros(size + LANES, np.float32)
+    misalignment = -numba.intp(numbers.ctypes.data) % _BYTES // 4
+    return numbers[misalignment : misalignment + size]
 
 
 @inline
 def scratch(rows: int, columns: int) -> Any:
     """A table of lanes, all zero."""
-    numbers = np.zeros((rows * columns + 1) * LANES, np.float32)
-    misalignment = -numba.intp(numbers.ctypes.data) % _BYTES // 4
-    return as_lanes(numbers[misalignment:], rows, columns)
+    return as_lanes(aligned(rows * columns * LANES), rows, columns)
 
 
 @inline

@@ -1,6 +1,7 @@
 """The Mamba mixer (Gu and Dao 2023, section 3.4 and figure 3)."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from pellucid.layers.scan.reference import PER_CHANNEL
 
 _PER_STATE = "batch position state"
 _INITIAL_STEPS = (0.001, 0.1)
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class MambaMixer(nn.Module):
@@ -66,12 +68,14 @@ class MambaMixer(nn.Module):
 
     def forward(self, x: Tensor, *, memory: Memory | None = None, tap: Tap = NO_TAP) -> Tensor:
         """With `memory`, `x` continues the sequences that were last passed with it."""
+        if memory is None and tap is NO_TAP and self._trains_in_one_piece(x):
+            return self._in_one_piece(x)
         earlier, state = memory.kept.get(self, (None, None)) if memory else (None, None)
         gate = tap("gate", self.W_gate(x), PER_CHANNEL)
         inputs = tap("pre_conv", self.W_in(x), PER_CHANNEL)
         if earlier is not None:
             inputs = torch.cat([earlier, inputs], dim=1)
-        mixed = causal_conv(inputs, self.conv.weight.squeeze(1).T, self.conv.bias)
+        mixed = causal_conv(inputs, self.conv.weight.squeeze(1).T, cast(Tensor, self.conv.bias))
         if earlier is not None:
             mixed = mixed[:, earlier.shape[1] :]
         mixed = tap("post_conv", mixed, PER_CHANNEL)
@@ -85,3 +89,25 @@ class MambaMixer(nn.Module):
         if memory is not None and state is not None:
             memory.kept[self] = (inputs[:, -self.conv.kernel_size[0] :].clone(), state)
         return self.W_out(tap("gated", gated, PER_CHANNEL))
+
+    def _in_one_piece(self, x: Tensor) -> Tensor:
+        from pellucid.layers.scan.cpu_mixer import Mixer  # Numba is slow to import.
+
+        matrices = (self.W_in, self.W_gate, self.W_select, self.W_out)
+        return Mixer.apply(
+            *(x, *(layer.weight for layer in matrices), self.conv.weight, self.conv.bias),
+            *(self.W_step.weight, self.W_step.bias, self.A_log, self.D),
+        )
+
+    def _trains_in_one_piece(self, x: Tensor) -> bool:
+        """Outside training the layers are called one by one, so that PyTorch's hooks fire."""
+        return (
+            self.training
+            and _HAS_AVX512
+            and isinstance(self.B_norm, nn.Identity)
+            and x.is_cpu
+            and x.dtype == self.D.dtype == torch.float32
+            and x.shape[2:] == (self.W_in.in_features,)
+            and not torch.is_autocast_enabled("cpu")
+            and not torch.compiler.is_compiling()
+        )

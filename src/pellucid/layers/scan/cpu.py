@@ -11,21 +11,12 @@ is the loss's gradient by `name`. Indices: b sequence, t position, c channel, n 
 from typing import Any
 
 import torch
-from numba import prange, uintp
+from numba import intp, prange, uintp
 from torch import Tensor
 
 from pellucid.core import lanes
-from pellucid.core.kernels import LOG2_E, kernel, parallel_kernel, thread_count
-from pellucid.core.lanes import (
-    LANES,
-    accumulate,
-    arrays,
-    inline,
-    load,
-    scratch,
-    splat,
-    store,
-)
+from pellucid.core.kernels import LOG2_E, kernel, parallel_kernel, share, thread_count
+from pellucid.core.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
 from pellucid.layers.scan.reference import CHUNK, Operands
 
 # The rows of a tile. The drive is the step times the input.
@@ -37,7 +28,7 @@ _COLUMNS = CHUNK + 1
 
 def forward(given: Operands, initial: Tensor, out: Tensor, checkpoints: Tensor) -> None:
     """Fill `out`, and `checkpoints` with the state after each chunk."""
-    _all_forward(thread_count(), Operands(*arrays(*given)), *arrays(initial, out, checkpoints))
+    scan(thread_count(), Operands(*arrays(*given)), *arrays(initial, out, checkpoints))
 
 
 def backward(given: Operands, initial: Tensor, checkpoints: Tensor, d_out: Tensor) -> list[Tensor]:
@@ -46,31 +37,31 @@ def backward(given: Operands, initial: Tensor, checkpoints: Tensor, d_out: Tenso
     per_position = [torch.empty_like(tensor) for tensor in given[:5]]
     per_thread = [parameter.new_zeros(threads, *parameter.shape) for parameter in given[5:]]
     d = Operands(*arrays(*per_position, *per_thread))
-    _all_backward(threads, Operands(*arrays(*given)), *arrays(initial, checkpoints, d_out), d)
+    unscan(threads, Operands(*arrays(*given)), *arrays(initial, checkpoints, d_out), d)
     return per_position + [sums.sum(0) for sums in per_thread]
 
 
 @parallel_kernel
-def _all_forward(threads: int, given: Any, initial: Any, out: Any, checkpoints: Any) -> None:
+def scan(threads: int, given: Any, initial: Any, out: Any, checkpoints: Any) -> None:
+    """`forward`, on arrays."""
     for thread in prange(threads):
-        _forward(thread, threads, given, initial, out, checkpoints)
+        _forward(share(len(out), thread, threads), given, initial, out, checkpoints)
 
 
 @parallel_kernel
-def _all_backward(
-    threads: int, given: Any, initial: Any, checkpoints: Any, d_out: Any, d: Any
-) -> None:
+def unscan(threads: int, given: Any, initial: Any, checkpoints: Any, d_out: Any, d: Any) -> None:
+    """`backward`, on arrays. It adds the parameters' gradients up for each thread apart."""
     for thread in prange(threads):
-        _backward(thread, threads, given, initial, checkpoints, d_out, d)
+        _backward(
+            share(len(d_out), thread, threads), intp(thread), given, initial, checkpoints, d_out, d
+        )
 
 
 @kernel
-def _forward(
-    thread: int, threads: int, given: Any, initial: Any, out: Any, checkpoints: Any
-) -> None:
-    batch, length, channels = out.shape
+def _forward(sequences: Any, given: Any, initial: Any, out: Any, checkpoints: Any) -> None:
+    _, length, channels = out.shape
     tile = scratch(_ROWS, _COLUMNS)
-    for b in range(thread, batch, threads):
+    for b in range(*sequences):
         for chunk in range(checkpoints.shape[1]):
             at = (b, slice(chunk * CHUNK, min(length, (chunk + 1) * CHUNK)))
             B, C, gate, gated = given.B[at], given.C[at], given.gate[at], out[at]
@@ -120,14 +111,14 @@ def _advance(tile: Any, A: Any, B: Any, C: Any, n: int, state: Any, remember: bo
 
 @kernel
 def _backward(
-    thread: int, threads: int, given: Any, initial: Any, checkpoints: Any, d_out: Any, d: Any
+    sequences: Any, thread: int, given: Any, initial: Any, checkpoints: Any, d_out: Any, d: Any
 ) -> None:
-    batch, length, channels = d_out.shape
+    _, length, channels = d_out.shape
     states, rank = len(given.A), len(given.step_weight)
     tile = scratch(_ROWS, _COLUMNS)
     # These are sums over channels. Their lanes are added together once a chunk.
     d_B, d_C, d_code = scratch(states, _COLUMNS), scratch(states, _COLUMNS), scratch(rank, _COLUMNS)
-    for b in range(thread, batch, threads):
+    for b in range(*sequences):
         d_states = scratch(channels // LANES + 1, states)
         for chunk in range(checkpoints.shape[1] - 1, -1, -1):
             at = (b, slice(chunk * CHUNK, min(length, (chunk + 1) * CHUNK)))

@@ -1,83 +1,111 @@
 """The causal convolution and its SiLU in Numba, forward and backward.
 
-Each thread takes whole sequences. Indices: b sequence, t position, c channel, and `lag`, how
-many positions back.
+Each thread takes whole sequences, a tile of positions by `LANES` channels at a time.
+Indices: b sequence, t position, c channel, and k the filter's tap, oldest first.
 """
 
 from typing import Any
 
 import torch
-from numba import prange
+from numba import prange, uintp
 from torch import Tensor
 
 from pellucid.core import lanes
-from pellucid.core.kernels import kernel, parallel_kernel, thread_count
-from pellucid.core.lanes import LANES, accumulate, arrays, inline, load, scratch, store
+from pellucid.core.kernels import kernel, parallel_kernel, share, thread_count
+from pellucid.core.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
+
+_TILE = 32
+# The rows of a tile. X starts `width - 1` positions early, so that every window is whole.
+X, MIXED, D_X = range(3)
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     out = torch.empty_like(x)
-    _all_forward(thread_count(), *arrays(x, weight, bias, out))
+    convolve(thread_count(), *arrays(x, weight, bias, out))
     return out
 
 
 def backward(x: Tensor, weight: Tensor, bias: Tensor, d_out: Tensor) -> list[Tensor]:
     """The gradients by `x`, `weight` and `bias`."""
     threads = thread_count()
-    d_x, per_thread = torch.empty_like(x), weight.new_zeros(threads, len(weight) + 1, len(bias))
-    _all_backward(threads, *arrays(x, weight, bias, d_out, d_x, per_thread))
-    return [d_x, per_thread[:, :-1].sum(0), per_thread[:, -1].sum(0)]
+    d_x = torch.empty_like(x)
+    d_weight, d_bias = (each.new_zeros(threads, *each.shape) for each in (weight, bias))
+    unconvolve(threads, *arrays(x, weight, bias, d_out, d_x, d_weight, d_bias))
+    return [d_x, d_weight.sum(0), d_bias.sum(0)]
 
 
 @parallel_kernel
-def _all_forward(threads: int, x: Any, weight: Any, bias: Any, out: Any) -> None:
+def convolve(threads: int, x: Any, weight: Any, bias: Any, out: Any) -> None:
+    """`forward`, on arrays."""
     for thread in prange(threads):
-        for b in range(thread, len(x), threads):
-            _forward(x[b], weight, bias, out[b])
+        b = slice(*share(len(x), thread, threads))
+        _forward(x[b], weight, bias, out[b])
 
 
 @parallel_kernel
-def _all_backward(
-    threads: int, x: Any, weight: Any, bias: Any, d_out: Any, d_x: Any, per_thread: Any
+def unconvolve(
+    threads: int, x: Any, weight: Any, bias: Any, d_out: Any, d_x: Any, d_weight: Any, d_bias: Any
 ) -> None:
+    """`backward`, on arrays. It adds the parameters' gradients up for each thread apart."""
     for thread in prange(threads):
-        for b in range(thread, len(x), threads):
-            _backward(x[b], weight, bias, d_out[b], d_x[b], per_thread[thread])
+        b = slice(*share(len(x), thread, threads))
+        _backward(x[b], weight, bias, d_out[b], d_x[b], d_weight[thread], d_bias[thread])
 
 
 @inline
-def _convolve(x: Any, weight: Any, bias: Any, t: int, mixed: Any) -> None:
-    for i in range(len(mixed)):
-        mixed[i] = load(bias, i * LANES)
-    for lag in range(min(len(weight), t + 1)):
-        factors, earlier = weight[-1 - lag], x[t - lag]
-        for i in range(len(mixed)):
-            mixed[i] += load(factors, i * LANES) * load(earlier, i * LANES)
+def _mix(tile: Any, x: Any, weight: Any, bias: Any, start: int, count: int, c: int) -> None:
+    """Fill X, and MIXED with the convolution before its SiLU."""
+    first = start - (len(weight) - 1)
+    for t in range(first, start + count):
+        tile[X, uintp(t - first)] = load(x[uintp(t)], c) if t >= 0 else splat(0)
+    offset = load(bias, c)
+    for t in range(count):
+        tile[MIXED, t] = offset
+    for k in range(len(weight)):
+        factor = load(weight[k], c)
+        for t in range(count):
+            tile[MIXED, t] += factor * tile[X, uintp(t + k)]
 
 
 @kernel
 def _forward(x: Any, weight: Any, bias: Any, out: Any) -> None:
-    mixed = scratch(1, (len(bias) + LANES - 1) // LANES)[0]
-    for t in range(len(x)):
-        _convolve(x, weight, bias, t, mixed)
-        for i in range(len(mixed)):
-            store(out[t], i * LANES, lanes.silu_and_slope(mixed[i])[0])
+    batch, length, channels = x.shape
+    tile = scratch(2, _TILE + len(weight))
+    for b in range(batch):
+        for start in range(0, length, _TILE):
+            rows = out[b, start : start + _TILE]
+            for c in range(0, channels, LANES):
+                _mix(tile, x[b], weight, bias, start, len(rows), c)
+                for t in range(len(rows)):
+                    store(rows[t], c, lanes.silu_and_slope(tile[MIXED, t])[0])
 
 
 @kernel
-def _backward(x: Any, weight: Any, bias: Any, d_out: Any, d_x: Any, d_parameters: Any) -> None:
-    """`d_parameters` has a row for each of the weight's, and then one for the bias."""
-    d_weight, d_bias = d_parameters[:-1], d_parameters[-1]
-    mixed = scratch(1, (len(bias) + LANES - 1) // LANES)[0]
-    for t in range(len(x)):
-        _convolve(x, weight, bias, t, mixed)
-        for i in range(len(mixed)):
-            mixed[i] = load(d_out[t], i * LANES) * lanes.silu_and_slope(mixed[i])[1]
-            accumulate(d_bias, i * LANES, mixed[i])
-        d_x[t] = 0
-        for lag in range(min(len(weight), t + 1)):
-            factors, earlier = weight[-1 - lag], x[t - lag]
-            d_factors, d_earlier = d_weight[-1 - lag], d_x[t - lag]
-            for i in range(len(mixed)):
-                accumulate(d_factors, i * LANES, mixed[i] * load(earlier, i * LANES))
-                accumulate(d_earlier, i * LANES, mixed[i] * load(factors, i * LANES))
+def _backward(
+    x: Any, weight: Any, bias: Any, d_out: Any, d_x: Any, d_weight: Any, d_bias: Any
+) -> None:
+    (batch, length, channels), reach = x.shape, len(weight) - 1
+    tile = scratch(3, _TILE + len(weight))
+    for b in range(batch):
+        for start in range(0, length, _TILE):
+            d_rows = d_out[b, start : start + _TILE]
+            count = len(d_rows)
+            for c in range(0, channels, LANES):
+                _mix(tile, x[b], weight, bias, start, count, c)
+                d_offset = splat(0)
+                for t in range(count):  # MIXED becomes its own gradient.
+                    tile[MIXED, t] = load(d_rows[t], c) * lanes.silu_and_slope(tile[MIXED, t])[1]
+                    d_offset += tile[MIXED, t]
+                accumulate(d_bias, c, d_offset)
+                for t in range(reach + count):
+                    tile[D_X, t] = splat(0)
+                for k in range(len(weight)):
+                    factor, d_factor = load(weight[k], c), splat(0)
+                    for t in range(count):
+                        d_factor += tile[MIXED, t] * tile[X, uintp(t + k)]
+                        tile[D_X, uintp(t + k)] += tile[MIXED, t] * factor
+                    accumulate(d_weight[k], c, d_factor)
+                for t in range(max(0, start - reach), start):
+                    accumulate(d_x[b, t], c, tile[D_X, t - start + reach])
+                for t in range(count):
+                    store(d_x[b, uintp(start + t)], c, tile[D_X, uintp(reach + t)])
