@@ -44,7 +44,7 @@ def looped(model, prompts, others, site, over, metric=METRIC):
 @pytest.fixture
 def every_start(monkeypatch):
     """Prompts this small would otherwise all be replayed from their first position."""
-    monkeypatch.setattr("pellucid.interp.patching._SMALL_PASS", 1)
+    monkeypatch.setattr("pellucid.interp.replay._SMALL_PASS", 1)
 
 
 @pytest.mark.parametrize("metric", [METRIC, lambda logits: logits.square().mean((1, 2))])

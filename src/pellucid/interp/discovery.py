@@ -16,7 +16,7 @@ from pellucid.interp.metrics import Metric, MetricLike
 from pellucid.interp.naming import LOGITS
 from pellucid.interp.parts import Part, parts
 from pellucid.interp.prompts import BUDGET, Chunk, Prompts, PromptsLike, rows_at_once
-from pellucid.interp.sources import Source, SourceLike, source_of
+from pellucid.interp.sources import Source, SourceLike
 from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 from pellucid.report import Block, Prose, Section
 
@@ -74,7 +74,7 @@ def find_circuit(
     everything = parts(subject.require_stack("circuit discovery"), embeddings=False)
     given, sites = subject.prompts(prompts), list(dict.fromkeys(p.site for p in everything))
     others = given if reference is None else subject.prompts(reference)
-    draw = source_of(subject, source, sites, others, seed, budget)
+    draw = Source(subject, source, sites, others, seed, budget)
     judge = _Judge(subject, given, draw, everything, metric, last, budget)
 
     dropped: list[Part] = []

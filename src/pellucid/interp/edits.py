@@ -9,9 +9,9 @@ from torch import Tensor
 from pellucid.core.errors import InputError
 from pellucid.core.taps import Axes, Tap
 from pellucid.interp.labelled import Index, Labelled
-from pellucid.interp.naming import axis_of, find, region
+from pellucid.interp.naming import axis_of, find, region, spread
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike
-from pellucid.interp.sources import SourceLike, fitted, source_of
+from pellucid.interp.sources import Source, SourceLike, fitted
 from pellucid.interp.subject import ModelLike, Subject
 
 Sites = str | Sequence[str]
@@ -51,7 +51,7 @@ def ablate(
     others = None if reference is None else subject.prompts(reference)
 
     def bind(names: list[str]) -> Callable[[Chunk], _Rewrite]:
-        draw = source_of(subject, source, names, others, seed, budget)
+        draw = Source(subject, source, names, others, seed, budget)
         return lambda chunk: overwriting(draw(chunk))
 
     return _edited(subject, site, where, bind, others.longest if others else None)
@@ -149,5 +149,4 @@ def _aligned(given: Tensor | Labelled, site: str, axes: Axes, where: Mapping[str
         if values.ndim > len(dims):
             raise InputError(f"the values have more axes than {site}: {' '.join(axes)}")
         dims = dims[len(dims) - values.ndim :]
-    padded = values[(...,) + (None,) * (len(axes) - values.ndim)]
-    return padded.movedim(list(range(len(dims))), dims)
+    return spread(values, dims, len(axes))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
-from pellucid.interp.prompts import Chunk
+from pellucid.interp.prompts import Chunk, repeat
 
 
 class Metric:
@@ -42,10 +42,8 @@ class Metric:
 
     def on(self, chunk: Chunk, logits: Tensor) -> Tensor:
         """The scores of a chunk's logits, or of several copies of them, one after another."""
-        chunk = chunk.repeat(len(logits) // len(chunk))
-        data = [
-            chunk.share_of(values, f"the {self.name}").to(logits.device) for values in self.data
-        ]
+        copies, what = logits.shape[0] // len(chunk), f"the {self.name}"
+        data = [repeat(chunk.share_of(x, what), copies).to(logits.device) for x in self.data]
         if self.last and self.last > logits.shape[1]:
             raise InputError(f"the {self.name} reads position -{self.last}; give longer prompts")
         logits = logits[:, -self.last :] if self.last else logits

@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -46,12 +47,14 @@ class Survey(Tap):
         return value
 
 
+@cache
 def split(name: str) -> tuple[int | None, str]:
     """The layer and the kind of a site: `blocks.1.attn.z` is `(1, "attn.z")`."""
     match = _LAYERED.fullmatch(name)
     return (int(match[1]), match[2]) if match else (None, name)
 
 
+@cache
 def matches(name: str, pattern: str) -> bool:
     """A pattern is a whole name or its ending, with wildcards: `z`, `1.attn.z`, `resid_*`."""
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"*.{pattern}")
@@ -88,8 +91,14 @@ def region(site: str, value: Tensor, axes: Axes, where: Mapping[str, Index]) -> 
         dim = axis_of(axes, axis, site)
         along = torch.zeros(value.shape[dim], dtype=torch.bool, device=value.device)
         along[resolve(index, axis, len(along))] = True
-        mask = mask & along.view([-1 if d == dim else 1 for d in range(value.ndim)])
+        mask = mask & spread(along, [dim], value.ndim)
     return mask
+
+
+def spread(values: Tensor, dims: list[int], ndim: int) -> Tensor:
+    """The values with their axes at these places among `ndim`, and a size of one at the rest."""
+    padded = values.view(*values.shape, *[1] * (ndim - values.ndim))
+    return padded.movedim(list(range(len(dims))), dims)
 
 
 def corner(shape: Sequence[int]) -> tuple[slice, ...]:
@@ -113,11 +122,12 @@ def stacked(results: Mapping[str, Labelled], patterns: str | Sequence[str], titl
     kinds = list(dict.fromkeys(kind for _, kind in places.values()))
     layers = 1 + max(layer or 0 for layer, _ in places.values())
     shape = [max(sizes) for sizes in zip(*(r.values.shape for r in results.values()), strict=True)]
-    values = first.values.new_full((len(kinds), layers, *shape), torch.nan)
+    values = first.values.new_full((len(kinds) * layers, *shape), torch.nan)
     for name, (layer, kind) in places.items():
         piece = results[name].values
-        values[kinds.index(kind), layer][corner(piece.shape)] = piece
-    axes, names = ("site", "layer", *first.axes), {**first.names, "site": kinds}
-    whole = replace(first, values=values, axes=axes, names=names, title=title)
-    unwanted = {"site": len(kinds) == 1, "layer": not layered}
-    return whole.sel(**{axis: 0 for axis, drop in unwanted.items() if drop})
+        values[(kinds.index(kind) * layers + (layer or 0), *corner(piece.shape))] = piece
+    sizes = ({"site": len(kinds)} if len(kinds) > 1 else {}) | (
+        {"layer": layers} if layered else {}
+    )
+    values, axes = values.view([*sizes.values(), *shape]), (*sizes, *first.axes)
+    return Labelled(values, axes, {**first.names, "site": kinds}, title, first.baseline)

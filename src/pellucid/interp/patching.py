@@ -12,15 +12,11 @@ from pellucid.core.taps import Axes
 from pellucid.interp.edits import Rewriting, Sites
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.metrics import Metric, MetricLike
-from pellucid.interp.naming import LOGITS, axis_of, corner, find, region, stacked
+from pellucid.interp.naming import LOGITS, axis_of, corner, find, region, spread, stacked
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
-from pellucid.interp.replay import Patch, Replay, Rerun
-from pellucid.interp.sources import SourceLike, fitted, source_of
+from pellucid.interp.replay import Change, Replay, Rerun
+from pellucid.interp.sources import Source, SourceLike, fitted
 from pellucid.interp.subject import ModelLike, Subject, pass_bytes
-
-# Cells that start at nearby positions run together until a pass has about this many tokens,
-# since below that a pass costs much the same whatever its size.
-_SMALL_PASS = 512
 
 
 @torch.no_grad()
@@ -44,14 +40,20 @@ def patch(
     `reference`. The metric is averaged over the prompts, unless `over` has `"batch"`.
     """
     sweep = _Sweep(model, prompts, site, metric, over, where, source, reference, seed, budget)
-    # Every site's old and new values and its stream stay, while copies of the chunk run.
-    held = 3 * sum(sweep.sites[name].bytes for name in sweep.names)
-    stream = sweep.sites.get("embed")
-    held += 4 * stream.bytes * len(sweep.sites) // 8 if stream else 0
-    rows = sweep.rows_at_once(held + pass_bytes(sweep.sites, sweep.names[:1]))
-    runner = Replay if Replay.serves(sweep.subject, sweep.names) else Rerun
-    for chunk in sweep.prompts.chunks(rows):
-        _patch_chunk(sweep, runner(sweep.subject, chunk, sweep.names), rows)
+    subject, sites, names = sweep.subject, sweep.sites, sweep.names
+    # While copies of a chunk run, its activations stay, with their sources and their changes.
+    held = 2 * sum(site.bytes for name, site in sites.items() if name.endswith(Replay.KEEPS))
+    held += 3 * sum(sites[name].bytes for name in names)
+    rows = sweep.rows_at_once(
+        held + 2 * pass_bytes(sites, [max(names, key=lambda n: sites[n].bytes)])
+    )
+    replays = Replay.serves(subject, names)
+    with torch.inference_mode():
+        for chunk in sweep.prompts.chunks(rows):
+            source, last = sweep.source, sweep.metric.last
+            runner = Replay(source, chunk, last) if replays else Rerun(source, chunk)
+            _patch_chunk(sweep, runner, rows)
+            del runner  # Before the next chunk's is made.
     return sweep.result("patched")
 
 
@@ -78,8 +80,7 @@ def attribution_patch(
         new, effects = sweep.source(chunk), {}
         for name, old in values.items():
             cells = _Cells(sweep, name, old, new[name])
-            change = torch.where(cells.changed, cells.new - old, 0) * gradients[name]
-            effects[name] = cells.totals(change)
+            effects[name] = cells.totals(cells.change * gradients[name])
         sweep.add(chunk, scores, effects)
     return sweep.result("estimated")
 
@@ -119,7 +120,7 @@ class _Sweep:
         self.reserved = 24 * sum(map(math.prod, shapes.values()))
         self.rows_at_once(1)
         others = self.prompts if reference is None else self.subject.prompts(reference)
-        self.source = source_of(self.subject, source, self.names, others, seed, budget)
+        self.source = Source(self.subject, source, self.names, others, seed, budget)
         self.baselines = torch.zeros(len(self.prompts), dtype=torch.float64)
         self.effects = {name: self.baselines.new_zeros(shape) for name, shape in shapes.items()}
 
@@ -157,15 +158,11 @@ class _Cells:
         axes, self.dims = sweep.sites[name].axes, sweep.dims[name]
         self.shape = [old.shape[dim] for dim in self.dims]
         self.time = next((axes.index(a) for a in ("position", "query") if a in axes), None)
-        self.new = fitted(name, new, old)
-        self.changed = self.new != old
-        numbers = torch.arange(math.prod(self.shape), device=old.device).view(self.shape)
-        spread = numbers[(...,) + (None,) * (old.ndim - len(self.dims))]
-        self.numbers = spread.movedim(list(range(len(self.dims))), self.dims)
-        """Each activation's cell, or -1. It broadcasts to the activations."""
+        self.change = fitted(name, new, old) - old
+        if name.endswith("attn_scores"):
+            self.change.nan_to_num_(0)  # A hidden key's score is minus infinity on both sides.
         if sweep.where:
-            chosen = region(name, old, axes, sweep.where)
-            self.numbers, self.changed = self.numbers.where(chosen, -1), self.changed & chosen
+            self.change *= region(name, old, axes, sweep.where)
 
     def totals(self, values: Tensor) -> Tensor:
         """`(batch, *swept axes)`: the sum over each cell."""
@@ -174,46 +171,46 @@ class _Cells:
 
     def starts(self) -> list[int | None]:
         """The first position that each cell changes; None for one that changes nothing."""
-        kept = {*self.dims, self.time}
-        changed = self.changed.any([d for d in range(self.changed.ndim) if d not in kept], True)
-        changed, numbers = torch.broadcast_tensors(changed, self.numbers)
-        places = changed.nonzero()
-        times = places[:, self.time] if self.time else torch.zeros_like(places[:, 0])
-        never = torch.iinfo(times.dtype).max
-        first = times.new_full((math.prod(self.shape) + 1,), never)
-        first.scatter_reduce_(0, numbers[changed] + 1, times, "amin")
-        return [None if time == never else time for time in first[1:].tolist()]
+        others = [dim for dim in range(self.change.ndim) if dim not in (*self.dims, self.time)]
+        changed = self.change.abs().sum(others, keepdim=True) != 0
+        length = self.change.shape[self.time] if self.time else 1
+        times = spread(torch.arange(length, device=changed.device), [self.time or 0], changed.ndim)
+        front = torch.where(changed, times, length).movedim(self.dims, list(range(len(self.dims))))
+        first = front.reshape(math.prod(self.shape), -1).amin(1).tolist()
+        return [time if time < length else None for time in first]
 
-    def patch(self, cells: Tensor) -> Patch:
-        def patched(old: Tensor) -> Tensor:
-            numbers, new = self.numbers, self.new
-            if self.time:
-                final = (slice(None),) * self.time + (slice(-old.shape[self.time + 1], None),)
-                numbers, new = numbers[final], new[final]
-            return torch.where(numbers == cells.view(-1, *[1] * numbers.ndim), new, old)
+    def changing(self, cells: Tensor) -> Change:
+        """The change to each of these cells, in a copy of its own."""
+        numbers = torch.arange(math.prod(self.shape), device=cells.device).view(self.shape)
+        ndim = self.change.ndim
+        chosen = spread(numbers, self.dims, ndim) == cells.view(-1, *[1] * ndim)
 
-        return patched
+        def change(shape: Sequence[int]) -> Tensor:
+            final = [slice(None), *(slice(-size, None) for size in shape[1:])]
+            return self.change[tuple(final)] * chosen[(slice(None), *final)].to(self.change.dtype)
+
+        return change
 
 
 def _patch_chunk(sweep: _Sweep, runner: Rerun, rows: int) -> None:
-    chunk, metric, new = runner.chunk, sweep.metric, sweep.source(runner.chunk)
+    chunk, metric, new = runner.chunk, sweep.metric, runner.new
     baselines = metric.on(chunk, runner.values[LOGITS])
     cells = {name: _Cells(sweep, name, runner.values[name], new[name]) for name in sweep.names}
     waiting: dict[tuple[int, str], list[int]] = defaultdict(list)
-    for name, site_cells in cells.items():
-        starts = site_cells.starts()
-        tokens_a_start = len(chunk) * max(chunk.length, len(starts))
-        stride = -(-_SMALL_PASS // tokens_a_start) if isinstance(runner, Replay) else math.inf
+    for name in sweep.names:
+        starts = cells[name].starts()
+        stride = runner.stride(name, len(starts))
         for cell, start in enumerate(starts):
             if start is not None:
-                waiting[int(start - start % stride), name].append(cell)
+                waiting[start - start % stride if stride else 0, name].append(cell)
 
-    effects = {n: baselines.new_zeros(math.prod(c.shape), len(chunk)) for n, c in cells.items()}
+    scores = {name: baselines.repeat(math.prod(cells[name].shape), 1) for name in sweep.names}
     for (start, name), group in sorted(waiting.items()):
         for some in torch.tensor(group, device=baselines.device).split(max(1, rows // len(chunk))):
-            logits = runner.logits(name, cells[name].patch(some), len(some), start, metric.last)
-            effects[name][some] = metric.on(chunk, logits).view(len(some), -1) - baselines
-    sweep.add(chunk, baselines, {n: e.T.reshape(-1, *cells[n].shape) for n, e in effects.items()})
+            logits = runner.logits(name, cells[name].changing(some), len(some), start)
+            scores[name][some] = metric.on(chunk, logits).view(len(some), -1)
+    effects = {n: (s - baselines).T.reshape(-1, *cells[n].shape) for n, s in scores.items()}
+    sweep.add(chunk, baselines, effects)
 
 
 @torch.enable_grad()

@@ -12,7 +12,7 @@ from pellucid.interp.metrics import Metric, MetricLike
 from pellucid.interp.naming import LOGITS, find
 from pellucid.interp.parts import parts
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
-from pellucid.interp.sources import SourceLike, fitted, source_of
+from pellucid.interp.sources import Source, SourceLike, fitted
 from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 
 
@@ -51,8 +51,8 @@ def path_patch(
     }
     sites = list(dict.fromkeys(part.site for part in senders))
     others = given if reference is None else subject.prompts(reference)
-    draw = source_of(subject, source, sites, others, seed, budget)
-    per_prompt = 2 * pass_bytes(known, [*sites, *receivers])
+    draw = Source(subject, source, sites, others, seed, budget)
+    per_prompt = 3 * pass_bytes(known, [*sites, *receivers])
 
     def through(chunk: Chunk, change: Tensor, streams: list[str]) -> Tensor:
         received = {}
@@ -64,7 +64,7 @@ def path_patch(
 
     totals = torch.zeros(len(senders) + 1, dtype=torch.float64)
     for chunk in given.chunks(rows_at_once(budget, 0, per_prompt, given.longest.length)):
-        old, new = subject.read(chunk, [*sites, LOGITS]), draw(chunk)
+        old, new = draw.beside(chunk, [LOGITS])
         totals[-1] += measure.on(chunk, old[LOGITS]).double().sum().cpu()
         for index, (part, streams) in enumerate(senders.items()):
             change = fitted(part.site, new[part.site], old[part.site]) - old[part.site]

@@ -5,8 +5,10 @@ A chunk holds prompts of one length with their padding removed, so no model ever
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -31,13 +33,15 @@ class Chunk:
     rows: Tensor
     """Which prompts these are, out of `total`."""
     total: int
+    last: int | None = None
+    """If only this many final positions' logits matter, a stack's last block skips the others."""
 
     @classmethod
     def whole(cls, inputs: Tensor) -> "Chunk":
         return cls(inputs, torch.arange(len(inputs)), len(inputs))
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self.rows.shape[0]
 
     @property
     def length(self) -> int:
@@ -52,7 +56,7 @@ class Chunk:
             raise InputError(
                 f"{what} has {len(values)} rows for {self.total} prompts; give one, or one for each"
             )
-        return values[self.rows if len(values) > 1 else torch.zeros_like(self.rows)]
+        return values[self.rows] if len(values) > 1 else values.expand(len(self), *values.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -84,9 +88,9 @@ class Prompts:
         return cls(inputs, lengths)
 
     def __len__(self) -> int:
-        return len(self.inputs)
+        return self.inputs.shape[0]
 
-    @property
+    @cached_property
     def longest(self) -> Chunk:
         """One prompt, whose activations are as large as any."""
         row = self.lengths.argmax()[None]
@@ -97,13 +101,14 @@ class Prompts:
         return self.inputs[:, :length] if self.inputs.ndim > 1 else self.inputs
 
     def chunks(self, size: int) -> Iterator[Chunk]:
-        for length in self.lengths.unique().tolist():
+        for length in sorted(set(self.lengths.tolist())):
             for rows in (self.lengths == length).nonzero()[:, 0].split(size):
                 yield Chunk(self.first(length)[rows], rows, len(self))
 
 
 def rows_at_once(budget: float, reserved: float, per_row: float, length: int) -> int:
     """How many prompts of this length to run together, once `reserved` bytes are set aside."""
+    _reuse_freed_memory()
     if reserved + per_row > budget:
         raise InputError(
             f"this needs {(reserved + per_row) / 2**20:,.1f} MiB, over the budget of "
@@ -115,6 +120,14 @@ def rows_at_once(budget: float, reserved: float, per_row: float, length: int) ->
 def repeat(x: Tensor, copies: int) -> Tensor:
     """The whole batch, that many times over."""
     return x.expand(copies, *x.shape).flatten(0, 1)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """glibc returns freed blocks to the system, at a page fault for every 4 KB when they are next
+    needed, unless it has seen a larger block freed. This block is never touched, so it is free.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _length(inputs: Tensor) -> int:

@@ -1,6 +1,6 @@
 """Where new activations come from: zero, a mean, a random other prompt, or a paired prompt."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Literal
@@ -15,39 +15,60 @@ from pellucid.interp.prompts import Chunk, Prompts, PromptsLike
 from pellucid.interp.subject import Subject
 
 SourceLike = Literal["zero", "mean", "resample"] | PromptsLike
-Source = Callable[[Chunk], dict[str, Tensor]]
-"""Each site's new values for a chunk. `fitted` gives them the activation's shape."""
-
 _KINDS = ("zero", "mean", "resample")
 
 
-def source_of(
-    subject: Subject,
-    source: SourceLike,
-    names: Sequence[str],
-    reference: Prompts | None,
-    seed: int,
-    budget: float,
-) -> Source:
-    """`mean` and `resample` draw on the `reference` prompts."""
-    if not isinstance(source, str):
-        partners = subject.prompts(source)
-        return lambda chunk: subject.read(_paired(chunk, partners), names)
-    if source not in _KINDS:
-        raise unknown("source", source, _KINDS)
-    if source == "zero":
-        return lambda chunk: dict.fromkeys(names, torch.zeros((), device=chunk.inputs.device))
-    if reference is None:
-        raise InputError(f"{source} ablation draws on other prompts; pass them as `reference`")
-    if source == "resample":
-        return lambda chunk: subject.read(_donors(chunk, reference, seed), names)
-    means = mean_activations(subject, reference, *names, budget=budget)
+class Source:
+    """New values for some sites. `fitted` gives them the shape of what they replace."""
 
-    def mean(chunk: Chunk) -> dict[str, Tensor]:
-        _long_enough(chunk, reference)
-        return {name: means[name].values[None] for name in names}
+    def __init__(
+        self,
+        subject: Subject,
+        source: SourceLike,
+        names: Sequence[str],
+        reference: Prompts | None,
+        seed: int,
+        budget: float,
+    ) -> None:
+        """`mean` and `resample` draw on the `reference` prompts."""
+        self.subject, self.names, self.seed = subject, names, seed
+        self.kind = source if isinstance(source, str) else "paired"
+        if isinstance(source, str) and source not in _KINDS:
+            raise unknown("source", source, _KINDS)
+        if self.kind == "zero":
+            self.constants = dict.fromkeys(names, torch.zeros(()))
+            return
+        if self.kind == "paired":
+            reference = subject.prompts(source)
+        if reference is None:
+            raise InputError(f"{source} ablation draws on other prompts; pass them as `reference`")
+        self.others = reference
+        if self.kind == "mean":
+            means = mean_activations(subject, reference, *names, budget=budget)
+            self.constants = {name: means[name].values[None] for name in names}
 
-    return mean
+    def __call__(self, chunk: Chunk) -> dict[str, Tensor]:
+        if self.kind == "mean":
+            _long_enough(chunk, self.others)
+        if self.kind in ("zero", "mean"):
+            return self.constants
+        return self.subject.read(self._partners(chunk), self.names)
+
+    def beside(
+        self, chunk: Chunk, more: Sequence[str]
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The chunk's own activations, at `more` sites too, and the new values, in one pass."""
+        names, size = [*self.names, *more], len(chunk)
+        if self.kind in ("zero", "mean"):
+            return self.subject.read(chunk, names), self(chunk)
+        inputs = torch.cat([chunk.inputs, self._partners(chunk).inputs])
+        both = self.subject.read(replace(chunk, inputs=inputs, rows=chunk.rows.repeat(2)), names)
+        return {n: x[:size] for n, x in both.items()}, {n: both[n][size:] for n in self.names}
+
+    def _partners(self, chunk: Chunk) -> Chunk:
+        if self.kind == "paired":
+            return _paired(chunk, self.others)
+        return _donors(chunk, self.others, self.seed)
 
 
 def fitted(name: str, new: Tensor, old: Tensor) -> Tensor:

@@ -1,18 +1,20 @@
 """The model under study, with any edits that have been made to it and the names of its tokens."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
-from pellucid.core.taps import NO_TAP, Cache, Tap
+from pellucid.core.taps import NO_TAP, Axes, Tap
 from pellucid.core.task import Tokenized
-from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, split
+from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, axis_of, split
 from pellucid.interp.prompts import PAD, Chunk, Prompts, PromptsLike
 from pellucid.models.stack import Stack
 
@@ -21,6 +23,7 @@ Change = Callable[[Chunk], Tap]
 
 # These are large, and a model computes them only for a tap that asks.
 _ON_DEMAND = ("attn.result", "ssm.state")
+_SURVEYS: WeakKeyDictionary[Stack, dict[tuple[Any, ...], dict[str, Site]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +65,8 @@ class Subject:
         for change in reversed(self.changes):
             tap = change(chunk) + tap
         with evaluating(self.module):
-            output = self.module(chunk.inputs, tap=tap)
+            options = {"last": chunk.last} if chunk.last else {}
+            output = self.module(chunk.inputs, tap=tap, **options)
         if not isinstance(output, Tensor):
             return output
         inner = ["position", "token"] if self.stack else [f"axis{i}" for i in range(1, output.ndim)]
@@ -70,19 +74,30 @@ class Subject:
 
     @torch.no_grad()
     def read(self, chunk: Chunk, names: Iterable[str], tap: Tap = NO_TAP) -> dict[str, Tensor]:
-        """These sites' activations, after `tap`."""
-        reader = Reader(names)
-        self.run(chunk, reader if tap is NO_TAP else tap + reader)
+        """These sites' activations, after `tap`. They are zero at any skipped positions."""
+        # Each of a stack's sites fires once, so its pass can end when all have.
+        reader = _Reader(names, chunk.length if self.stack else None)
+        with suppress(_AllRead):
+            self.run(chunk, reader if tap is NO_TAP else tap + reader)
         return reader.values
 
     @torch.no_grad()
     def survey(self, chunk: Chunk | None = None) -> dict[str, Site]:
         """Every site, in the order in which it fires. A stack needs no example."""
-        if chunk is None:
-            token = self.require_stack("listing sites without a prompt").embed.weight.new_zeros(
-                1, 1
+        if chunk is None or self.stack:
+            stack = self.require_stack("listing sites without a prompt")
+            weight, length = stack.embed.weight, chunk.length if chunk else 1
+            # On a small model, the survey would otherwise be a good part of every call.
+            known, key = (
+                _SURVEYS.setdefault(stack, {}),
+                (length, weight.dtype, *map(id, stack.modules())),
             )
-            chunk = Chunk.whole(token.long())
+            if key not in known:
+                known[key] = self._surveyed(Chunk.whole(weight.new_zeros(1, length).long()))
+            return known[key]
+        return self._surveyed(chunk)
+
+    def _surveyed(self, chunk: Chunk) -> dict[str, Site]:
         survey = Survey()
         Subject(self.module).run(chunk, survey)
         return survey.sites
@@ -123,15 +138,28 @@ ModelLike = Run | nn.Module | Subject
 """Given a run, results are labelled with its task's tokens."""
 
 
-class Reader(Cache):
-    """A cache of exactly these names."""
+class _AllRead(Exception):
+    pass
 
-    def __init__(self, names: Iterable[str]) -> None:
-        super().__init__()
-        self.names = frozenset(names)
+
+class _Reader(Tap):
+    def __init__(self, names: Iterable[str], stack_length: int | None) -> None:
+        self.names, self.length = frozenset(names), stack_length
+        self.values: dict[str, Tensor] = {}
 
     def wants(self, name: str) -> bool:
         return name in self.names
+
+    def visit(self, name: str, value: Tensor, axes: Axes) -> Tensor:
+        self.values[name] = value
+        if self.length is None:
+            return value
+        time = axis_of(axes, "position", name)
+        if skipped := self.length - value.shape[time]:
+            self.values[name] = F.pad(value, (0, 0) * (value.ndim - time - 1) + (skipped, 0))
+        if len(self.values) == len(self.names):
+            raise _AllRead
+        return value
 
 
 def pass_bytes(sites: Mapping[str, Site], wanted: Sequence[str] = ()) -> int:

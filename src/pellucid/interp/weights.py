@@ -97,11 +97,12 @@ def ov_circuit(model: ModelLike, layer: int, source: Side = "token") -> Labelled
 
 
 @torch.no_grad()
-def composition(model: ModelLike, into: Literal["q", "k", "v"]) -> Labelled:
+def composition(model: ModelLike, into: str) -> Labelled:
     """`(writer, reader)`: how much of a head's output a later head reads (Elhage et al. 2021).
 
-    With A the writer's OV matrix and B the reader's QK or OV, it is `|AB| / (|A| |B|)` in
-    Frobenius norms. Unrelated heads score about `d_model ** -0.5`.
+    It is read `into` the `"q"`, `"k"` or `"v"` input. With A the writer's OV matrix and B the
+    reader's QK or OV, the score is `|AB| / (|A| |B|)` in Frobenius norms. Unrelated heads score
+    about `d_model ** -0.5`.
     """
     subject = Subject.of(model)
     stack, into_ = subject.require_stack("composition"), into.lower()
