@@ -2,21 +2,55 @@
 
 from pathlib import Path
 
+from pellucid.core import files
 from pellucid.core.errors import InputError
+from pellucid.core.run import Run
 from pellucid.studies.study import Checkpoint, Exporter
 
-GENERAL_EXPORTS: dict[str, Exporter] = {}
+_WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors")
 
 
-def read_checkpoint(source: str, study: str | None) -> Checkpoint:
+def _write_transformer_lens(run: Run, folder: Path) -> None:
+    from pellucid.studies import transformer_lens
+
+    transformer_lens.write(run, folder)
+
+
+GENERAL_EXPORTS: dict[str, Exporter] = {"transformer-lens": _write_transformer_lens}
+
+
+def read_checkpoint(source: str, study: str | None, activation: str | None = None) -> Checkpoint:
+    """The weights' names tell the format. `activation` is for a TransformerLens file's MLPs."""
+    from pellucid.studies import transformer_lens
     from pellucid.studies.max_of_list import puzzle
 
     if source.startswith("hf:"):
-        return puzzle.read(_download(source.removeprefix("hf:"), puzzle.FILES), study)
-    path = Path(source).expanduser()
+        path = _download(source.removeprefix("hf:"), puzzle.FILES)
+    else:
+        path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist; give a checkpoint's path, or hf:OWNER/REPO")
-    return puzzle.read(path if path.is_dir() else path.parent, study)
+    if path.is_dir() or path.name == puzzle.CONFIG:
+        path = _weights_in(path if path.is_dir() else path.parent, puzzle.WEIGHTS)
+    is_safetensors = path.suffix.lower() == ".safetensors"
+    state = files.read_tensors(path)[0] if is_safetensors else files.read_state_dict(path)
+    if transformer_lens.holds(state):
+        return transformer_lens.read(state, path, study, activation)
+    if path.name != puzzle.WEIGHTS:
+        raise InputError(
+            f"{path} is not a TransformerLens state dict, as it has no embed.W_E; a puzzle "
+            f"checkpoint is a folder with {' and '.join(puzzle.FILES)}"
+        )
+    return puzzle.read(path.parent, study)
+
+
+def _weights_in(folder: Path, usual: str) -> Path:
+    found = sorted(path for path in folder.iterdir() if path.suffix.lower() in _WEIGHT_SUFFIXES)
+    if not found or folder / usual in found:
+        return folder / usual
+    if len(found) > 1:
+        raise InputError(f"{folder} holds {len(found)} checkpoints; name one, such as {found[0]}")
+    return found[0]
 
 
 def _download(repository: str, names: tuple[str, ...]) -> Path:

@@ -1,0 +1,20 @@
+"""Imported models that have no task. They can be run on token numbers, and looked into."""
+
+from pellucid.core.recipe import Recipe, TrainSettings
+from pellucid.models.stack import StackSettings
+from pellucid.studies.imported.report import explain
+from pellucid.studies.imported.task import BareSettings
+from pellucid.studies.study import Study
+
+
+def default() -> Recipe:
+    """Not for training: `pellucid import` fills it in from a checkpoint."""
+    return Recipe(BareSettings(), StackSettings(), TrainSettings(steps=0))
+
+
+STUDY = Study(
+    summary="someone else's transformer, imported without a task",
+    recipes={"default": default},
+    explain=explain,
+    trainable=False,
+)

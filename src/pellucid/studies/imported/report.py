@@ -1,0 +1,94 @@
+"""What can be said of a model without knowing its task: one input's path, and its weights."""
+
+import torch
+from torch import Tensor
+
+from pellucid import interp
+from pellucid.core.results import percent
+from pellucid.core.run import Run
+from pellucid.models.stack import StackSettings
+from pellucid.report import Block, Figures, Prose, Report, Row, Section, Stepper, Table
+from pellucid.report.sections import byline
+from pellucid.studies.imported.task import BareTask
+
+_EXAMPLE_LENGTH = 20
+_LARGEST_DRAWN_VOCABULARY = 128
+
+
+def explain(run: Run, *, input: str | None = None) -> Report:
+    task, settings = run.task, run.recipe.model
+    assert isinstance(task, BareTask) and isinstance(settings, StackSettings)
+    if input is None:
+        shape, seeded = (1, min(task.context, _EXAMPLE_LENGTH)), torch.Generator().manual_seed(0)
+        tokens = torch.randint(len(task.vocabulary), shape, generator=seeded)
+    else:
+        tokens = task.parse(input)
+    sizes = {
+        "layers": settings.layers,
+        "heads a layer": settings.heads,
+        "width": settings.d_model,
+        "MLP width": settings.d_mlp,
+        "tokens": len(task.vocabulary),
+        "positions": task.context,
+    }
+    metrics: dict[str, float] = {}
+    blocks: list[Block] = [
+        Figures({name: f"{size:,}" for name, size in sizes.items()}),
+        _one_input(run, tokens, random=input is None),
+        _last_output(run, tokens, metrics),
+        _weights(run, settings.layers, len(task.vocabulary), len(task.output_vocabulary)),
+    ]
+    return Report("An imported transformer", byline(run), blocks, metrics)
+
+
+def _one_input(run: Run, tokens: Tensor, random: bool) -> Section:
+    kept = interp.cache(run, tokens, "pattern", "logits")
+    best = kept["logits"].values[0].softmax(-1).max(-1)
+    rows = [["output", *best.indices.tolist()], ["chance", *(f"{p:.2f}" for p in best.values)]]
+    origin = "These tokens are random; choose your own with `--input`. " if random else ""
+    words = Prose(
+        f"{origin}The model has no task here, so nothing says whether it is right. Each row of a "
+        "head's map shows where one position looks."
+    )
+    outputs = Table(["input", *map(str, tokens[0].tolist())], rows, "The most likely outputs")
+    return Section("One input", [words, outputs, kept["pattern"].chart()])
+
+
+def _last_output(run: Run, tokens: Tensor, metrics: dict[str, float]) -> Section:
+    logits = run.model(tokens)[0, -1]
+    leaders = logits.argsort(descending=True)[:2].tolist()
+    first, second = leaders[0], leaders[-1]
+    lead = interp.logit_difference(first, second)
+    direct = interp.attribute_logits(run, tokens, lead).sel(batch=0)
+    largest = direct.top(1)[0]
+    chance, margin = float(logits.softmax(-1)[first]), float(direct.sum())
+    metrics |= {"probability": chance, "margin": margin}
+    words = Prose(
+        f"At the last position the model gives **{first}** a chance of {percent(chance)}. Its "
+        f"logit leads that of {second} by {margin:.3g}, and the largest direct share of the lead, "
+        f"{largest['value']:.3g}, comes from **{largest['part']}**."
+    )
+    charts = [
+        direct,
+        interp.logit_lens(run, tokens, lead),
+        interp.patch(run, tokens, "z", lead, source="zero", over="head"),
+    ]
+    return Section("Where the last output comes from", [words, Row([c.chart() for c in charts])])
+
+
+def _weights(run: Run, layers: int, tokens: int, outputs: int) -> Section:
+    words = (
+        "These come from the weights alone. **QK** is the score that a query's token gives to a "
+        "key's token, and **OV** is what attending to a token adds to each logit."
+    )
+    views: dict[str, Block] = {}
+    if max(tokens, outputs) <= _LARGEST_DRAWN_VOCABULARY:
+        for layer in range(layers):
+            views[f"QK, layer {layer}"] = interp.qk_circuit(run, layer).chart()
+            views[f"OV, layer {layer}"] = interp.ov_circuit(run, layer).chart()
+    else:
+        words = "The vocabulary is too large to draw each head's QK and OV circuits."
+    if layers > 1:
+        words += " **Composition** is how much of one head's output a later head reads."
+        views["Composition"] = Row([interp.composition(run, into).chart() for into in "qkv"])
+    return Section("The weights", [Prose(words), *([Stepper(views)] if views else [])])
