@@ -11,6 +11,7 @@ from pellucid.layers.memory import Memory
 
 _PER_HEAD = "batch position head d_head"
 _SCORES = "batch head query key"
+_KEY_SITES = ("k", "v", "attn_scores", "pattern")
 
 
 class MultiHeadAttention(nn.Module):
@@ -66,6 +67,9 @@ class MultiHeadAttention(nn.Module):
         With `memory`, the keys and values of earlier calls come before these.
         """
         q = tap("q", self._split(self.W_q(Q)), _PER_HEAD)
+        plain = score_bias is None and memory is None and not self.training
+        if plain and self._one_query(q, K) and not any(map(tap.wants, _KEY_SITES)):
+            return self._merge(tap("z", self._attend_unprojected(q, K, V), _PER_HEAD), tap)
         k = tap("k", self._split(self.W_k(K)), _PER_HEAD)
         v = tap("v", self._split(self.W_v(V)), _PER_HEAD)
         if memory is not None:
@@ -73,18 +77,36 @@ class MultiHeadAttention(nn.Module):
                 k, v = (torch.cat(both, -3) for both in zip(memory.kept[self], (k, v), strict=True))
             memory.kept[self] = (k, v)
         q, k, v = (x.transpose(-3, -2) for x in (q, k, v))
+        z = self._attend(q, k, v, score_bias, tap)
+        return self._merge(tap("z", z.transpose(-3, -2), _PER_HEAD), tap)
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, tap: Tap) -> Tensor:
         queries, keys = q.shape[-2], k.shape[-2]
-        if self.causal and queries > 1:
+        written_out = tap.wants("attn_scores") or tap.wants("pattern") or _fusing_is_slower(q, k)
+        # Told that a square is causal, the fused kernel needs no mask, and skips the future.
+        square = self.causal and queries == keys and bias is None and not written_out
+        if self.causal and queries > 1 and not square:
             future = q.new_full((queries, keys), -torch.inf).triu(keys - queries + 1)
-            score_bias = future if score_bias is None else score_bias + future
+            bias = future if bias is None else bias + future
 
         dropout = self.dropout if self.training else 0.0
-        if tap.wants("attn_scores") or tap.wants("pattern") or _fusing_is_slower(q, k):
-            z = attend(q, k, v, score_bias, dropout, tap)
-        else:
-            grouped = self.num_kv_heads != self.num_heads
-            z = F.scaled_dot_product_attention(q, k, v, score_bias, dropout, enable_gqa=grouped)
-        return self._merge(tap("z", z.transpose(-3, -2), _PER_HEAD), tap)
+        if written_out:
+            return attend(q, k, v, bias, dropout, tap)
+        grouped = self.num_kv_heads != self.num_heads
+        return F.scaled_dot_product_attention(q, k, v, bias, dropout, square, enable_gqa=grouped)
+
+    def _one_query(self, q: Tensor, K: Tensor) -> bool:
+        ungrouped = self.num_kv_heads == self.num_heads
+        return ungrouped and q.ndim == 4 and q.shape[1] == 1 and len(K) == len(q) and K.shape[1] > 3
+
+    def _attend_unprojected(self, q: Tensor, K: Tensor, V: Tensor) -> Tensor:
+        """For one query it is cheaper to take it back through `W_k`, and to apply `W_v` after
+        mixing, than to project every position. The keys' bias cancels in the softmax."""
+        W_k, W_v = (W.weight.unflatten(0, (self.num_heads, -1)) for W in (self.W_k, self.W_v))
+        probes = (q[:, 0].transpose(0, 1) / self.d_head**0.5) @ W_k
+        mixed = (probes.transpose(0, 1) @ K.mT).softmax(-1) @ V
+        z = (mixed.transpose(0, 1) @ W_v.mT).transpose(0, 1)[:, None]
+        return z if self.W_v.bias is None else z + self._split(self.W_v.bias)
 
     def _split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (-1, self.d_head))
@@ -121,5 +143,10 @@ def attend(
     if score_bias is not None:
         scores = scores + score_bias
     scores = tap("attn_scores", scores, _SCORES)
-    pattern = tap("pattern", scores.softmax(-1), _SCORES)
+    if score_bias is not None and (blind := score_bias.isneginf().all(-1, keepdim=True)).any():
+        # A query with every key masked, such as padding, reads nothing rather than NaN.
+        pattern = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+    else:
+        pattern = scores.softmax(-1)
+    pattern = tap("pattern", pattern, _SCORES)
     return F.dropout(pattern, dropout) @ v
