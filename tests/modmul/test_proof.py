@@ -1,6 +1,7 @@
 """The proof, against running the network on every narrow addition."""
 
 import copy
+import dataclasses
 import shutil
 from itertools import islice, product
 
@@ -114,3 +115,10 @@ def test_the_likelihood_is_a_distribution_that_sharpens_to_the_hard_cell(noisy):
     sharp = log_likelihood(tuple(table * 1e4 for table in cell.tables()), bits, targets).exp()
     assert float(soft.sum()) == pytest.approx(1, abs=1e-4) and soft.max() < 0.9
     assert float(sharp[horner.numbers_of(cell(bits) > 0)[0]]) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_cell_can_be_searched_too(shipped, noisy):
+    assert not pellucid.verify(shipped, search=True, tries=300).failed
+    damaged = dataclasses.replace(shipped, model=noisy(0.3, 0))
+    found = pellucid.verify(damaged, search=True, tries=300).counterexamples
+    assert found and all(case.got != case.expected for case in found)

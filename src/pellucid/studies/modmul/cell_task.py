@@ -16,7 +16,7 @@ from pellucid.studies.modmul.cell import Cell, log_likelihood
 from pellucid.studies.modmul.challenge import Problem
 from pellucid.studies.modmul.digits import from_bits, to_bits
 from pellucid.studies.modmul.runner import Runner
-from pellucid.studies.modmul.task import ModmulTask
+from pellucid.studies.modmul.searching import SearchedTask
 
 _NEAR_SHARE = 1 / 3
 _OPEN_SHARE = 0.8
@@ -40,7 +40,10 @@ class CellTaskSettings(TaskSettings):
         return CellTask(self)
 
 
-class CellTask(ModmulTask):
+class CellTask(SearchedTask):
+    covers = ("a product's last addition, from the true state",)
+    search_bits = 32
+
     def __init__(self, settings: CellTaskSettings) -> None:
         self.settings = settings
 
@@ -79,9 +82,21 @@ class CellTask(ModmulTask):
     def prove(self, model: Model) -> Verdict | None:
         return proof.prove(model.arrays()) if isinstance(model, Cell) else None
 
+    def draw(self, n: int, rng: np.random.Generator) -> list[Problem]:
+        moduli = rng.integers(2, 1 << rng.integers(2, self.search_bits + 1, n))
+        rows = np.column_stack([rng.integers(2 * moduli), rng.integers(moduli), moduli])
+        return [Problem(*row) for row in rows.tolist()]
+
+    def width_for(self, p: int) -> int:
+        return p.bit_length()
+
+    def encode(self, problems: Sequence[Problem]) -> Batch:
+        rows = [((a & ~1) * b % p, b % p, p, a & 1, a * b % p) for a, b, p, _ in problems]
+        return horner.examples(rows, self.width_for(problems[0].p))
+
     def multiply(self, model: Model, problems: Sequence[Problem]) -> list[int]:
         if not isinstance(model, Cell):  # A tap may treat each position differently.
-            return horner.multiply(horner.two_calls(model), problems, int.bit_length)
+            return horner.multiply(horner.two_calls(model), problems, self.width_for)
         runner = Runner(automaton.extract(model.arrays()))
         inputs = [(to_bits(a), to_bits(b), to_bits(p)) for a, b, p, _ in problems]
         return [from_bits(answer) for answer in runner.multiply(inputs)]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pellucid.core.task import Model
+from pellucid.core.task import Batch, Model
 from pellucid.studies.modmul.challenge import Problem
 
 Step = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -29,6 +29,12 @@ def numbers_of(rows: Tensor) -> list[int]:
 def features(x: Tensor, y: Tensor, p: Tensor, bit: Tensor) -> Tensor:
     """A network's input, (batch, position, 4), with each row's one bit at every position."""
     return torch.stack([x, y, p, bit[:, None].expand_as(x)], dim=-1)
+
+
+def examples(rows: Sequence[tuple[int, int, int, int, int]], width: int) -> Batch:
+    """`inputs` and `target`, from rows of `x`, `y`, `p`, the one bit, and the result."""
+    x, y, p, bit, result = (bit_rows(column, width) for column in zip(*rows, strict=True))
+    return {"inputs": features(x, y, p, bit[:, 0]), "target": result.float()}
 
 
 def one_call(network: Model) -> Step:

@@ -16,6 +16,7 @@ MAX_BITS = 32_768
 _DECIMAL = re.compile(r"\+?([0-9]+(?:_[0-9]+)*)")
 _NEAR_POWER = re.compile(r"2(?:\^|\*\*)([0-9]{1,9})([+-][0-9]{1,99})?")
 _SIGNS = re.compile(r"(?<!\*)\*(?!\*)|[x×%]|mod")
+_EXAMPLE = '{"a": "6", "b": "7", "p": "11"}'
 _TIER_IDS = {str(tier): tier for tier in (0, *TIERS)}
 
 
@@ -78,7 +79,7 @@ def _parse_line(line: str, where: str) -> Problem:
     except (ValueError, RecursionError):
         row = None
     if not isinstance(row, dict):
-        raise InputError(f'{where}not a JSON object; write {{"a": "6", "b": "7", "p": "11"}}')
+        raise InputError(f"{where}not a JSON object; write one on each line, like {_EXAMPLE}")
     fields = {key.strip().lower(): str(value) for key, value in row.items() if value is not None}
     if missing := [key for key in "abp" if key not in fields]:
         raise InputError(f"{where}{missing[0]} is missing; every line needs a, b and p")
@@ -90,7 +91,7 @@ def _parse_line(line: str, where: str) -> Problem:
         raise InputError(f"{where}expected is not (a * b) mod p; correct it or leave it out")
     if "tier_id" not in fields:
         return problem
-    if (tier := _TIER_IDS.get(fields["tier_id"].strip())) is None:
+    if (tier := _TIER_IDS.get(fields["tier_id"].strip().removesuffix(".0"))) is None:
         raise InputError(f"{where}tier_id is not from 0 to 10; correct it or leave it out")
     return problem._replace(tier=tier)
 

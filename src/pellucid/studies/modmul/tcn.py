@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from typing import Annotated, Self
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from pellucid.core.errors import InputError
 from pellucid.core.recipe import ModelSettings, TaskSettings
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.core.task import Batch, Model
@@ -118,22 +116,11 @@ class HornerTask(BaselineTask):
         return self.encode([_with_run(p, stream) for p in problems[:hard]] + problems[hard:])
 
     def encode(self, problems: Sequence[Problem]) -> Batch:
-        width = self.width_for(max(problem.p for problem in problems))
-        rows = [((a >> 1) * b % p, b % p, p, a * b % p) for a, b, p, _ in problems]
-        t, y, p, target = (horner.bit_rows(column, width) for column in zip(*rows, strict=True))
-        bit = torch.tensor([problem.a & 1 for problem in problems], dtype=torch.uint8)
-        return {"inputs": horner.features(t, y, p, bit), "target": target.float()}
-
-    def batch(self, inputs: np.ndarray) -> Batch:
-        raise InputError(
-            "a batch here has one width and the search mixes them; set --train.hard_share 0"
-        )
+        rows = [((a >> 1) * b % p, b % p, p, a & 1, a * b % p) for a, b, p, _ in problems]
+        return horner.examples(rows, self.width_for(max(problem.p for problem in problems)))
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         return F.binary_cross_entropy_with_logits(model(batch["inputs"]), batch["target"])
-
-    def margin(self, logits: Tensor, target: Tensor) -> Tensor:
-        return (logits * (2 * target - 1)).amin(1)
 
     def multiply(self, model: Model, problems: Sequence[Problem]) -> list[int]:
         return horner.multiply(horner.one_call(model), problems, self.width_for)
