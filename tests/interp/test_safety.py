@@ -187,3 +187,11 @@ def test_a_result_past_the_budget_is_refused_at_once(gpt):
     with PeakMemory() as used, pytest.raises(InputError, match=r"over the budget of 1,024\.0 MiB"):
         interp.cache(gpt, many)
     assert used.peak < 3 * many.nbytes
+
+
+def test_a_cache_of_padded_prompts_can_be_put_back(gpt):
+    ragged, other = [[1, 2, 3], [4, 5]], [[6, 7, 8], [9, 10]]
+    theirs = interp.cache(gpt, other, "1.resid_pre", "logits")
+    patched = interp.replace(gpt, "1.resid_pre", theirs["1.resid_pre"])
+    logits = interp.cache(patched, ragged, "logits")["logits"]
+    assert_close(logits.values, theirs["logits"].values, equal_nan=True)

@@ -61,7 +61,7 @@ def cache(
     kept = reading.filled(lambda one: one.new_full((count, *one.shape[1:]), torch.nan))
     for chunk, values in reading.chunks(size):
         for name, value in values.items():
-            kept[name].values[(chunk.rows, *corner(value.shape[1:]))] = value
+            kept[name].values[corner(value.shape[1:], chunk.rows)] = value
     return Activations(kept)
 
 
@@ -74,7 +74,7 @@ def mean_activations(
     totals, counts = (reading.filled(lambda one: torch.zeros_like(one).double()) for _ in range(2))
     for chunk, values in reading.chunks(size):
         for name, value in values.items():
-            places = (0, *corner(value.shape[1:]))
+            places = corner(value.shape[1:], 0)
             totals[name].values[places] += value.sum(0)
             counts[name].values[places] += len(chunk)
     means = {
@@ -86,7 +86,7 @@ def mean_activations(
 
 @dataclass(frozen=True, repr=False)
 class TopInputs:
-    """The prompts that most excite something, strongest first, each at its strongest position."""
+    """The distinct prompts that most excite a unit, strongest first, each at its peak."""
 
     rows: list[int]
     """Their places among the prompts that were given."""
@@ -96,6 +96,9 @@ class TopInputs:
 
     def __repr__(self) -> str:
         return "\n".join("  ".join(row) for row in self.table.cells())
+
+    def chart(self) -> Table:
+        return self.table
 
     def _repr_html_(self) -> str:
         return self.table._repr_html_()
@@ -114,9 +117,11 @@ def top_inputs(
     reading = _Reading(model, prompts, [site], where)
     (name, one), *others = reading.shapes.items()
     open_axes = [axis for axis in one.axes if axis not in ("batch", "position")]
-    if others or open_axes or count < 1:
+    if others or open_axes:
         mend = f"choose its {open_axes[0]}=" if open_axes else f"name one site, such as {name}"
-        raise InputError(f"{site} is more than one unit, or count is below 1; {mend}")
+        raise InputError(f"{site} is more than one unit; {mend}")
+    if count < 1:
+        raise InputError(f"count must be at least 1, not {count}")
     subject, given = reading.subject, reading.prompts
     peaks, places = torch.empty(len(given)), torch.zeros(len(given), dtype=torch.long)
     for chunk, values in reading.chunks(reading.chunk_size(budget, 12 * len(given))):
@@ -125,17 +130,22 @@ def top_inputs(
             numbered = Labelled(torch.arange(chunk.inputs.shape[1]), ("position",))
             place = numbered.sel(position=where["position"]).values.flatten()[place]
         peaks[chunk.rows], places[chunk.rows] = peak, place
-    best = peaks.topk(min(count, len(given)))
-    rows, positions = best.indices.tolist(), places[best.indices].tolist()
+    distinct: dict[str, int] = {}
+    for row in peaks.argsort(descending=True, stable=True).tolist():
+        distinct.setdefault(str(given.inputs[row].tolist()), row)
+        if len(distinct) == count:
+            break
+    rows = list(distinct.values())
+    positions, strengths = places[rows].tolist(), peaks[rows].tolist()
 
     def spelled(row: int, position: int) -> str:
         tokens = given.inputs[row, : given.lengths[row]].tolist() if subject.stack else []
         words = [subject.vocabulary[t] if subject.vocabulary else str(t) for t in tokens]
         return " ".join(f"[{word}]" if i == position else word for i, word in enumerate(words))
 
-    columns = [rows, positions, best.values.tolist(), list(map(spelled, rows, positions))]
+    columns = [rows, positions, strengths, list(map(spelled, rows, positions))]
     table = Table(["prompt", "position", name, "tokens"], list(zip(*columns, strict=True)))
-    return TopInputs(rows, positions, best.values.tolist(), table)
+    return TopInputs(rows, positions, strengths, table)
 
 
 def shape_table(shapes: Mapping[str, Mapping[str, int]]) -> Table:
@@ -159,13 +169,10 @@ class _Reading:
         self.prompts = self.subject.prompts(prompts)
         self.sites = self.subject.survey(self.prompts.longest)
         self.where = where
-        names, labels = find(patterns, self.sites), self.subject.names(self.prompts)
-        example = self.subject.read(self.prompts.longest, names)
-        self.shapes = {
-            name: self._narrow(Labelled(example[name], self.sites[name].axes, labels, name))
-            for name in names
-        }
-        """One longest prompt's results."""
+        self.labels = self.subject.names(self.prompts)
+        example = self.subject.read(self.prompts.longest, find(patterns, self.sites))
+        self.shapes = {name: self._narrow(name, value) for name, value in example.items()}
+        """The results for one of the longest prompts."""
 
     def filled(self, make: Callable[[Tensor], Tensor]) -> dict[str, Labelled]:
         return {name: one.map(make) for name, one in self.shapes.items()}
@@ -177,11 +184,11 @@ class _Reading:
     def chunks(self, size: int) -> Iterator[tuple[Chunk, dict[str, Tensor]]]:
         for chunk in self.prompts.chunks(size):
             values = self.subject.read(chunk, self.shapes)
-            for name, value in values.items():
-                values[name] = self._narrow(Labelled(value, self.sites[name].axes, {}, name)).values
+            values = {name: self._narrow(name, value).values for name, value in values.items()}
             yield chunk, values
             values.clear()  # Or the caller's name for it would hold it through the next pass.
 
-    def _narrow(self, value: Labelled) -> Labelled:
-        axes = {a: value.axes[axis_of(value.axes, a, value.title)] for a in self.where}
-        return value.sel(**{axes[axis]: index for axis, index in self.where.items()})
+    def _narrow(self, name: str, value: Tensor) -> Labelled:
+        axes = self.sites[name].axes
+        where = {axes[axis_of(axes, axis, name)]: index for axis, index in self.where.items()}
+        return Labelled(value, axes, self.labels, name).sel(**where)

@@ -9,7 +9,7 @@ from torch import Tensor
 from pellucid.core.errors import InputError
 from pellucid.core.taps import Axes, Tap
 from pellucid.interp.labelled import Index, Labelled
-from pellucid.interp.naming import axis_of, find, region, spread
+from pellucid.interp.naming import TIME_AXES, axis_of, find, region, spread
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike
 from pellucid.interp.sources import Source, SourceLike, fitted
 from pellucid.interp.subject import ModelLike, Subject
@@ -127,6 +127,9 @@ def _with_values(
     def on(chunk: Chunk) -> _Rewrite:
         def rewrite(name: str, value: Tensor, axes: Axes) -> Tensor:
             new = chunk.share_of(_aligned(given, name, axes, where), f"the edit of {name}")
+            # Values made for longer prompts serve a shorter one with their first positions.
+            timed = zip(axes, value.shape, strict=True)
+            new = new[tuple(slice(size if axis in TIME_AXES else None) for axis, size in timed)]
             if any(n not in (1, size) for n, size in zip(new.shape, value.shape, strict=True)):
                 sizes = ", ".join(f"{a} {n}" for a, n in zip(axes, value.shape, strict=True))
                 raise InputError(f"values of shape {tuple(new.shape)} do not fit {name} ({sizes})")

@@ -31,7 +31,7 @@ class Labelled:
     """The labels along each axis that is not simply numbered."""
     title: str = ""
     baseline: float | None = None
-    """For a sweep, the metric with nothing changed. Colours show the distance from it."""
+    """For a sweep, the metric with nothing changed. Charts show the change from it."""
 
     @property
     def shape(self) -> dict[str, int]:
@@ -39,7 +39,7 @@ class Labelled:
 
     def labels(self, axis: str) -> list[str]:
         size = self.values.shape[self._dim(axis)]
-        return list(self.names.get(axis) or map(str, range(size)))
+        return list(self.names.get(axis) or map(str, range(size)))[:size]
 
     def sel(self, **where: Index) -> "Labelled":
         """By number or label: `sel(head=2, position=[0, -1])`. A single choice drops its axis."""
@@ -94,11 +94,11 @@ class Labelled:
         return squeezed._draw(float(distances[np.isfinite(distances)].max(initial=0)))
 
     def _draw(self, limit: float) -> Block:
-        values, title = np.asarray(self), self.title
+        values, title = np.asarray(self.effect()), self.title
         if not self.axes:
             return Figures({title or "value": f"{float(self):.4g}"})
         axis, labels = self.axes[0], self.labels(self.axes[0])
-        note = "" if self.baseline is None else f"Unchanged, the metric is {self.baseline:.4g}."
+        note = "" if self.baseline is None else f"Shown as the change from {self.baseline:.4g}."
         if values.ndim == 1:
             words: dict[str, Any] = {"title": title, "x_label": axis, "caption": note}
             if len(labels) > _MOST_BARS:
@@ -106,9 +106,8 @@ class Labelled:
             return Bars(labels, {title: values}, size=(max(4.8, len(labels) / 6), 3), **words)
         if values.ndim == 2:
             across = self.axes[1]
-            shades = None if self.baseline is None else np.asarray(self.effect())
             words = {"title": title, "y_label": axis, "x_label": across, "caption": note}
-            return Heatmap(values, labels, self.labels(across), limit, shades, **words)
+            return Heatmap(values, labels, self.labels(across), limit, **words)
         frames = {}
         for index, label in enumerate(labels):
             frame = replace(self.sel(**{axis: index}), title=f"{title}, {axis} {label}".strip(", "))

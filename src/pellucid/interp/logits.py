@@ -84,7 +84,7 @@ def logit_lens(
         return (stack.unembed(stack.ln_final(values[site])) for site in sites)
 
     result = _read(subject, prompts, metric, sites, views, "after", names, budget)
-    return replace(result, title=f"The lens: {result.title}")
+    return replace(result, title=f"The {result.title} through the lens")
 
 
 @torch.no_grad()
@@ -116,7 +116,7 @@ def _read(
             if additive:
                 _require_additive(measure, chunk, values[LOGITS], torch.stack(found))
         piece = torch.stack(found, 1)
-        result[(chunk.rows, *corner(piece.shape[1:]))] = piece
+        result[corner(piece.shape[1:], chunk.rows)] = piece
     axes = ("batch", axis, *(() if measure else output.axes[1:]))
     labels = {**subject.names(prompts), axis: names}
     return Labelled(result, axes, labels, measure.name if measure else "logits")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -101,9 +102,9 @@ def spread(values: Tensor, dims: list[int], ndim: int) -> Tensor:
     return padded.movedim(list(range(len(dims))), dims)
 
 
-def corner(shape: Sequence[int]) -> tuple[slice, ...]:
-    """The index of the first `shape` places: those that a shorter prompt has."""
-    return tuple(slice(size) for size in shape)
+def corner(shape: Sequence[int], *before: Any) -> Any:
+    """The index of the first `shape` places, those that a shorter prompt has, after `before`."""
+    return (*before, *(slice(size) for size in shape))
 
 
 def stacked(results: Mapping[str, Labelled], patterns: str | Sequence[str], title: str) -> Labelled:
@@ -125,7 +126,7 @@ def stacked(results: Mapping[str, Labelled], patterns: str | Sequence[str], titl
     values = first.values.new_full((len(kinds) * layers, *shape), torch.nan)
     for name, (layer, kind) in places.items():
         piece = results[name].values
-        values[(kinds.index(kind) * layers + (layer or 0), *corner(piece.shape))] = piece
+        values[corner(piece.shape, kinds.index(kind) * layers + (layer or 0))] = piece
     sizes = ({"site": len(kinds)} if len(kinds) > 1 else {}) | (
         {"layer": layers} if layered else {}
     )

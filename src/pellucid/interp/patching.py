@@ -9,13 +9,14 @@ from torch import Tensor
 
 from pellucid.core.errors import InputError
 from pellucid.core.taps import Axes
+from pellucid.interp.cells import Cells
 from pellucid.interp.edits import Rewriting, Sites
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.metrics import Metric, MetricLike
-from pellucid.interp.naming import LOGITS, axis_of, corner, find, region, spread, stacked
+from pellucid.interp.naming import LOGITS, axis_of, corner, find, stacked
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
-from pellucid.interp.replay import Change, Replay, Rerun
-from pellucid.interp.sources import Source, SourceLike, fitted
+from pellucid.interp.replay import Replay, Rerun
+from pellucid.interp.sources import Source, SourceLike
 from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 
 
@@ -54,7 +55,7 @@ def patch(
             runner = Replay(source, chunk, last) if replays else Rerun(source, chunk)
             _patch_chunk(sweep, runner, rows)
             del runner  # Before the next chunk's is made.
-    return sweep.result("patched")
+    return sweep.result(sweep.source.verb)
 
 
 def attribution_patch(
@@ -79,10 +80,10 @@ def attribution_patch(
         scores, values, gradients = _gradients(sweep, chunk)
         new, effects = sweep.source(chunk), {}
         for name, old in values.items():
-            cells = _Cells(sweep, name, old, new[name])
+            cells = sweep.cells(name, old, new[name])
             effects[name] = cells.totals(cells.change * gradients[name])
         sweep.add(chunk, scores, effects)
-    return sweep.result("estimated")
+    return sweep.result(f"{sweep.source.verb}, estimated")
 
 
 class _Sweep:
@@ -127,15 +128,18 @@ class _Sweep:
     def rows_at_once(self, per_row: float) -> int:
         return rows_at_once(self.budget, self.reserved, per_row, self.prompts.longest.length)
 
+    def cells(self, name: str, old: Tensor, new: Tensor) -> Cells:
+        return Cells(self.sites[name], self.dims[name], self.where, old, new)
+
     def add(self, chunk: Chunk, baselines: Tensor, effects: Mapping[str, Tensor]) -> None:
         """Record how far each cell moved each prompt's score. A short prompt has fewer cells."""
         self.baselines[chunk.rows] = baselines.cpu().double()
         for name, effect in effects.items():
-            effect, places = effect.cpu().double(), corner(effect.shape[1:])
+            effect, shape = effect.cpu().double(), effect.shape[1:]
             if self.each_prompt:
-                self.effects[name][(chunk.rows, *places)] = effect
+                self.effects[name][corner(shape, chunk.rows)] = effect
             else:
-                self.effects[name][(0, *places)] += effect.sum(0) / chunk.total
+                self.effects[name][corner(shape, 0)] += effect.sum(0) / chunk.total
 
     def result(self, how: str) -> Labelled:
         labels, mean, results = self.subject.names(self.prompts), self.baselines.mean(), {}
@@ -151,51 +155,10 @@ class _Sweep:
         return stacked(results, self.patterns, f"The {self.metric.name} with {sites} {how}")
 
 
-class _Cells:
-    """How one site's activations on one chunk are divided among a sweep's cells."""
-
-    def __init__(self, sweep: _Sweep, name: str, old: Tensor, new: Tensor) -> None:
-        axes, self.dims = sweep.sites[name].axes, sweep.dims[name]
-        self.shape = [old.shape[dim] for dim in self.dims]
-        self.time = next((axes.index(a) for a in ("position", "query") if a in axes), None)
-        self.change = fitted(name, new, old) - old
-        if name.endswith("attn_scores"):
-            self.change.nan_to_num_(0)  # A hidden key's score is minus infinity on both sides.
-        if sweep.where:
-            self.change *= region(name, old, axes, sweep.where)
-
-    def totals(self, values: Tensor) -> Tensor:
-        """`(batch, *swept axes)`: the sum over each cell."""
-        front = values.movedim(self.dims, list(range(1, len(self.dims) + 1)))
-        return front.reshape(len(values), *self.shape, -1).sum(-1)
-
-    def starts(self) -> list[int | None]:
-        """The first position that each cell changes; None for one that changes nothing."""
-        others = [dim for dim in range(self.change.ndim) if dim not in (*self.dims, self.time)]
-        changed = self.change.abs().sum(others, keepdim=True) != 0
-        length = self.change.shape[self.time] if self.time else 1
-        times = spread(torch.arange(length, device=changed.device), [self.time or 0], changed.ndim)
-        front = torch.where(changed, times, length).movedim(self.dims, list(range(len(self.dims))))
-        first = front.reshape(math.prod(self.shape), -1).amin(1).tolist()
-        return [time if time < length else None for time in first]
-
-    def changing(self, cells: Tensor) -> Change:
-        """The change to each of these cells, in a copy of its own."""
-        numbers = torch.arange(math.prod(self.shape), device=cells.device).view(self.shape)
-        ndim = self.change.ndim
-        chosen = spread(numbers, self.dims, ndim) == cells.view(-1, *[1] * ndim)
-
-        def change(shape: Sequence[int]) -> Tensor:
-            final = [slice(None), *(slice(-size, None) for size in shape[1:])]
-            return self.change[tuple(final)] * chosen[(slice(None), *final)].to(self.change.dtype)
-
-        return change
-
-
 def _patch_chunk(sweep: _Sweep, runner: Rerun, rows: int) -> None:
     chunk, metric, new = runner.chunk, sweep.metric, runner.new
     baselines = metric.on(chunk, runner.values[LOGITS])
-    cells = {name: _Cells(sweep, name, runner.values[name], new[name]) for name in sweep.names}
+    cells = {name: sweep.cells(name, runner.values[name], new[name]) for name in sweep.names}
     waiting: dict[tuple[int, str], list[int]] = defaultdict(list)
     for name in sweep.names:
         starts = cells[name].starts()

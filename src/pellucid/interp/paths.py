@@ -55,7 +55,7 @@ def path_patch(
     per_prompt = 3 * pass_bytes(known, [*sites, *receivers])
 
     def through(chunk: Chunk, change: Tensor, streams: list[str]) -> Tensor:
-        received = {}
+        received: dict[str, Tensor] = {}
         for stream in streams:
             adding = Rewriting([stream], lambda name, value, axes: value + change)
             received |= subject.read(chunk, readers[stream], adding)
@@ -71,6 +71,6 @@ def path_patch(
             totals[index] += through(chunk, part.write(stack, change), streams).cpu()
     means = (totals / len(given)).to(torch.promote_types(stack.embed.weight.dtype, torch.float32))
     target = ", ".join([*receivers, *(f"{axis} {index}" for axis, index in where.items())])
-    title = f"The {measure.name} with each path to {target} patched"
+    title = f"The {measure.name} with each path to {target} {draw.verb}"
     names = {"part": [part.name for part in senders]}
     return Labelled(means[:-1], ("part",), names, title, float(means[-1]))

@@ -47,6 +47,11 @@ class Source:
             means = mean_activations(subject, reference, *names, budget=budget)
             self.constants = {name: means[name].values[None] for name in names}
 
+    @property
+    def verb(self) -> str:
+        """What it does to an activation, for a title."""
+        return "patched" if self.kind == "paired" else f"{self.kind}-ablated"
+
     def __call__(self, chunk: Chunk) -> dict[str, Tensor]:
         if self.kind == "mean":
             _long_enough(chunk, self.others)

@@ -50,8 +50,12 @@ class Subject:
             return cls(model.model, (), model.task.vocabulary, model.task.output_vocabulary)
         return cls(model.model)
 
-    def __call__(self, inputs: Tensor, *, tap: Tap = NO_TAP, last: int | None = None) -> Any:
-        output = self.run(Chunk.whole(inputs), tap)
+    def __call__(
+        self, inputs: Tensor, *, tap: Tap = NO_TAP, last: int | None = None, **options: Any
+    ) -> Any:
+        if "memory" in options:
+            raise InputError("edits count positions from a prompt's start; pass it whole instead")
+        output = self.run(Chunk.whole(inputs), tap, **options)
         return output[:, -last:] if last else output
 
     def __repr__(self) -> str:
@@ -60,12 +64,12 @@ class Subject:
     def then(self, change: Change) -> "Subject":
         return replace(self, changes=(*self.changes, change))
 
-    def run(self, chunk: Chunk, tap: Tap = NO_TAP) -> Any:
+    def run(self, chunk: Chunk, tap: Tap = NO_TAP, **options: Any) -> Any:
         """The edits come first, so `tap` sees what they made."""
         for change in reversed(self.changes):
             tap = change(chunk) + tap
         with evaluating(self.module):
-            options = {"last": chunk.last} if chunk.last else {}
+            options |= {"last": chunk.last} if chunk.last else {}
             output = self.module(chunk.inputs, tap=tap, **options)
         if not isinstance(output, Tensor):
             return output

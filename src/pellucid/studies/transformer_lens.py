@@ -73,6 +73,7 @@ def write(run: Run, folder: Path) -> None:
     if gated and s.bias:
         raise InputError("TransformerLens's gated MLP has no such biases; use --model.bias false")
     ours = {name: view.values for name, view in Weights(model).items()}
+    outputs = model.unembed.out_features
     config = {
         "n_layers": s.layers,
         "d_model": s.d_model,
@@ -80,7 +81,7 @@ def write(run: Run, folder: Path) -> None:
         "n_heads": s.heads,
         "d_head": ours["blocks.0.attn.W_Q"].shape[-1],
         "d_vocab": model.embed.num_embeddings,
-        "d_vocab_out": model.unembed.out_features,
+        "d_vocab_out": outputs,
         "normalization_type": _NORMS[s.norm],
         "attn_only": not s.d_mlp,
     }
@@ -90,7 +91,7 @@ def write(run: Run, folder: Path) -> None:
     # Their models always have biases, positions and a key for each head: zeros and copies do.
     full = s.replace(bias=True, positions="learned", kv_heads=0, tied=False)
     with torch.device("meta"):
-        shapes = Weights(Stack(full, len(ours["embed.W_E"]), model.context, config["d_vocab_out"]))
+        shapes = Weights(Stack(full, len(ours["embed.W_E"]), model.context, outputs))
     theirs = {}
     for name, view in shapes.items():
         tensor = ours.get(name, torch.zeros(view.values.shape)).cpu()

@@ -33,7 +33,7 @@ def explain(run: Run, *, input: str | None = None) -> Report:
     }
     metrics: dict[str, float] = {}
     blocks: list[Block] = [
-        Figures({name: f"{size:,}" for name, size in sizes.items()}),
+        Figures({name: f"{size:,}" for name, size in sizes.items() if size}),
         _one_input(run, tokens, random=input is None),
         _last_output(run, tokens, metrics),
         _weights(run, settings.layers, len(task.vocabulary), len(task.output_vocabulary)),
