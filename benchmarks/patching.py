@@ -66,9 +66,9 @@ def theirs(hooked, sweep, clean, corrupted, right, wrong):
 
 
 def race(sides, seconds):
-    """Each side's median time and its result. A round that outlasts `seconds` is run once."""
-    times, deadline = [], time.perf_counter() + seconds
-    while not times or time.perf_counter() < deadline:
+    """Each side's median time and its result. Only a very long round is run just once."""
+    times, began = [], time.perf_counter()
+    while time.perf_counter() - began < (seconds if len(times) >= 5 else 8 * seconds):
         results, marks = [], [time.perf_counter()]
         for side in sides:
             results.append(side())

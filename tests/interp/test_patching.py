@@ -167,3 +167,17 @@ def test_paths_to_the_logits_are_direct_attributions_without_a_norm(build, promp
 def test_a_metric_that_cannot_be_cut_into_chunks_is_refused(gpt, prompts, others, metric):
     with pytest.raises(InputError, match=r"interp\.Metric\(score, answers\)"):
         interp.patch(gpt, prompts, "z", metric, source=others)
+
+
+@pytest.mark.parametrize("last", [1, 2])
+def test_ragged_prompts_are_swept_as_each_is_alone(model, every_start, last):
+    ragged, sources = [[1, 2, 3, 4], [5, 6], [7, 8, 9, 1]], [[1, 5, 6, 7], [0, 1], [7, 8, 2, 1]]
+    options = {"site": "resid_pre", "metric": interp.logit(2, -last), "over": "position"}
+    alone = [
+        interp.patch(model, x, source=y, **options) for x, y in zip(ragged, sources, strict=True)
+    ]
+    effects = [
+        nn.functional.pad(one.effect().values, (0, 4 - one.shape["position"])) for one in alone
+    ]
+    together = interp.patch(model, ragged, source=sources, **options)
+    assert_close(together.effect().values, sum(effects) / 3)

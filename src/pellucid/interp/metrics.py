@@ -29,7 +29,7 @@ class Metric:
             raise InputError("a metric's position counts back from the end; use -1, -2, ...")
         self.score, self.last, self.name = score, last, name
         self.data = [torch.atleast_1d(torch.as_tensor(values)) for values in data]
-        self._checked = False
+        self._checked = score in (_pick, _difference, _log_probability)
 
     @classmethod
     def of(cls, metric: "MetricLike") -> "Metric":
@@ -74,17 +74,19 @@ def logit(token: Any, position: int = -1) -> Metric:
 
 
 def logit_difference(right: Any, wrong: Any, position: int = -1) -> Metric:
-    def difference(logits: Tensor, right: Tensor, wrong: Tensor) -> Tensor:
-        return _pick(logits, right) - _pick(logits, wrong)
-
-    return Metric(difference, right, wrong, last=-position, name="logit difference")
+    return Metric(_difference, right, wrong, last=-position, name="logit difference")
 
 
 def log_probability(token: Any, position: int = -1) -> Metric:
-    def score(logits: Tensor, token: Tensor) -> Tensor:
-        return _pick(logits.log_softmax(-1), token)
+    return Metric(_log_probability, token, last=-position, name="log probability")
 
-    return Metric(score, token, last=-position, name="log probability")
+
+def _difference(logits: Tensor, right: Tensor, wrong: Tensor) -> Tensor:
+    return _pick(logits, right) - _pick(logits, wrong)
+
+
+def _log_probability(logits: Tensor, tokens: Tensor) -> Tensor:
+    return _pick(logits.log_softmax(-1), tokens)
 
 
 def _pick(logits: Tensor, tokens: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ LOGITS = "logits"
 """The model's output, which every tool treats as one more site."""
 
 TIME_AXES = ("position", "query", "key")
-_LAYERED = re.compile(r"\w+\.(\d+)\.(.+)")
+_LAYERED = re.compile(r"blocks\.(\d+)\.(.+)")
 
 
 @dataclass(frozen=True)

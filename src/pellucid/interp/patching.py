@@ -45,9 +45,8 @@ def patch(
     # While copies of a chunk run, its activations stay, with their sources and their changes.
     held = 2 * sum(site.bytes for name, site in sites.items() if name.endswith(Replay.KEEPS))
     held += 3 * sum(sites[name].bytes for name in names)
-    rows = sweep.rows_at_once(
-        held + 2 * pass_bytes(sites, [max(names, key=lambda n: sites[n].bytes)])
-    )
+    largest = max(names, key=lambda name: sites[name].bytes)
+    rows = sweep.rows_at_once(held + 2 * pass_bytes(sites, [largest]))
     replays = Replay.serves(subject, names)
     with torch.inference_mode():
         for chunk in sweep.prompts.chunks(rows):
@@ -161,9 +160,11 @@ def _patch_chunk(sweep: _Sweep, runner: Rerun, rows: int) -> None:
     cells = {name: sweep.cells(name, runner.values[name], new[name]) for name in sweep.names}
     waiting: dict[tuple[int, str], list[int]] = defaultdict(list)
     for name in sweep.names:
-        starts = cells[name].starts()
-        stride = runner.stride(name, len(starts))
-        for cell, start in enumerate(starts):
+        count = math.prod(cells[name].shape)
+        stride = runner.stride(name, count)
+        # Looking for cells that change nothing pays only if the passes are not small anyway.
+        small = stride is not None and stride >= chunk.length
+        for cell, start in enumerate([0] * count if small else cells[name].starts()):
             if start is not None:
                 waiting[start - start % stride if stride else 0, name].append(cell)
 

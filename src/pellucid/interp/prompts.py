@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -30,7 +31,7 @@ For a model that does not read tokens, its input tensor."""
 @dataclass(frozen=True)
 class Chunk:
     inputs: Tensor
-    rows: Tensor
+    rows: NDArray[np.int64]
     """Which prompts these are, out of `total`."""
     total: int
     last: int | None = None
@@ -38,17 +39,17 @@ class Chunk:
 
     @classmethod
     def whole(cls, inputs: Tensor) -> "Chunk":
-        return cls(inputs, torch.arange(len(inputs)), len(inputs))
+        return cls(inputs, np.arange(len(inputs)), len(inputs))
 
     def __len__(self) -> int:
-        return self.rows.shape[0]
+        return len(self.rows)
 
     @property
     def length(self) -> int:
         return _length(self.inputs)
 
     def repeat(self, copies: int) -> "Chunk":
-        return replace(self, inputs=repeat(self.inputs, copies), rows=self.rows.repeat(copies))
+        return replace(self, inputs=repeat(self.inputs, copies), rows=np.tile(self.rows, copies))
 
     def share_of(self, values: Tensor, what: str) -> Tensor:
         """This chunk's rows of something that has a row for each prompt, or one for all."""
@@ -63,29 +64,39 @@ class Chunk:
 class Prompts:
     inputs: Tensor
     """Padded on the right."""
-    lengths: Tensor
+    lengths: NDArray[np.int64]
 
     @classmethod
-    def of(cls, given: PromptsLike, tokens: bool, device: torch.device) -> "Prompts":
+    def of(cls, given: PromptsLike, tokens: int | None, device: torch.device) -> "Prompts":
+        """`tokens` is the size of the model's vocabulary, if it has one."""
         if isinstance(given, Prompts):
             return given
         inputs = _tensor(given).to(device)
         if not inputs.numel():
             raise InputError("there are no prompts; give at least one")
-        if not tokens:
-            return cls(inputs, torch.full((len(inputs),), _length(inputs)))
-        if inputs.is_floating_point() or inputs.ndim > 2:
-            raise InputError("prompts are token numbers, (batch, position); try run.task.encode")
-        inputs = torch.atleast_2d(inputs).long()
+        if tokens is not None:
+            if inputs.is_floating_point() or inputs.ndim > 2:
+                raise InputError("prompts are token numbers, (batch, position); try task.encode")
+            inputs = (inputs if inputs.ndim == 2 else inputs.view(1, -1)).long()
+            low, high = map(int, inputs.aminmax())
+            if low < PAD or high >= tokens:
+                stray = low if low < PAD else high
+                raise InputError(f"there is no token {stray}; use 0 to {tokens - 1}, and -1 to pad")
+            if low == PAD:
+                return cls._unpadded(inputs)
+        return cls(inputs, np.full(len(inputs), _length(inputs)))
+
+    @classmethod
+    def _unpadded(cls, inputs: Tensor) -> "Prompts":
         real = inputs != PAD
-        lengths = real.sum(1).cpu()
-        if not real.all():
-            starts = real[:, 0].long() + (real[:, 1:] & ~real[:, :-1]).sum(1)
-            if (starts != 1).any():
-                row = int((starts != 1).nonzero()[0])
-                raise InputError(f"prompt {row} is empty or has a gap; pad only its ends with -1")
-            inputs = inputs.gather(1, (~real).argsort(dim=1, stable=True))[:, : lengths.max()]
-        return cls(inputs, lengths)
+        stretches = real[:, 0].long() + (real[:, 1:] & ~real[:, :-1]).sum(1)
+        if (stretches != 1).any():
+            row = int((stretches != 1).nonzero()[0])
+            raise InputError(f"prompt {row} is empty or has a gap; pad only its ends with -1")
+        lengths = real.sum(1).cpu().numpy()
+        return cls(
+            inputs.gather(1, (~real).argsort(dim=1, stable=True))[:, : lengths.max()], lengths
+        )
 
     def __len__(self) -> int:
         return self.inputs.shape[0]
@@ -93,8 +104,8 @@ class Prompts:
     @cached_property
     def longest(self) -> Chunk:
         """One prompt, whose activations are as large as any."""
-        row = self.lengths.argmax()[None]
-        return Chunk(self.inputs[row], row, len(self))
+        row = self.lengths.argmax()
+        return Chunk(self.inputs[row : row + 1], np.array([row]), len(self))
 
     def first(self, length: int) -> Tensor:
         """The first positions of every prompt."""
@@ -102,7 +113,9 @@ class Prompts:
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         for length in sorted(set(self.lengths.tolist())):
-            for rows in (self.lengths == length).nonzero()[:, 0].split(size):
+            alike = np.flatnonzero(self.lengths == length)
+            for start in range(0, len(alike), size):
+                rows = alike[start : start + size]
                 yield Chunk(self.first(length)[rows], rows, len(self))
 
 
@@ -119,7 +132,7 @@ def rows_at_once(budget: float, reserved: float, per_row: float, length: int) ->
 
 def repeat(x: Tensor, copies: int) -> Tensor:
     """The whole batch, that many times over."""
-    return x.expand(copies, *x.shape).flatten(0, 1)
+    return x if copies == 1 else x.expand(copies, *x.shape).flatten(0, 1)
 
 
 @cache

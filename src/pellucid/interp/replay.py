@@ -81,10 +81,9 @@ class Replay(Rerun):
         super().__init__(source, replace(chunk, last=last), kept)
 
     def stride(self, site: str, cells: int) -> int | None:
-        if self._reads_whole_stream(split(site)[0] or 0):
-            return None
         tokens = len(self.chunk) * max(self.chunk.length, cells)
-        return math.ceil(_SMALL_PASS / (tokens * self.stack.settings.d_model))
+        stride = math.ceil(_SMALL_PASS / (tokens * self.stack.settings.d_model))
+        return self.chunk.length if self._reads_whole_stream(split(site)[0] or 0) else stride
 
     def logits(self, site: str, change: Change, copies: int, start: int) -> Tensor:
         with evaluating(self.stack):

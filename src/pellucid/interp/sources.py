@@ -5,7 +5,9 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pellucid.core.errors import InputError, unknown
@@ -67,7 +69,7 @@ class Source:
         if self.kind in ("zero", "mean"):
             return self.subject.read(chunk, names), self(chunk)
         inputs = torch.cat([chunk.inputs, self._partners(chunk).inputs])
-        both = self.subject.read(replace(chunk, inputs=inputs, rows=chunk.rows.repeat(2)), names)
+        both = self.subject.read(replace(chunk, inputs=inputs, rows=np.tile(chunk.rows, 2)), names)
         return {n: x[:size] for n, x in both.items()}, {n: both[n][size:] for n in self.names}
 
     def _partners(self, chunk: Chunk) -> Chunk:
@@ -84,14 +86,16 @@ def fitted(name: str, new: Tensor, old: Tensor) -> Tensor:
 
 
 def _paired(chunk: Chunk, partners: Prompts) -> Chunk:
-    lengths, length = chunk.share_of(partners.lengths, "the source"), chunk.length
+    length = chunk.length
+    inputs = chunk.share_of(partners.first(length), "the source")
+    lengths = np.broadcast_to(partners.lengths, chunk.total)[chunk.rows]
     if (lengths != length).any():
-        at = int((lengths != length).nonzero()[0])
+        at = (lengths != length).argmax()
         raise InputError(
-            f"prompt {int(chunk.rows[at])} has length {length} and its source {int(lengths[at])}; "
+            f"prompt {chunk.rows[at]} has length {length} and its source {lengths[at]}; "
             "pair prompts of equal length"
         )
-    return replace(chunk, inputs=chunk.share_of(partners.first(length), "the source"))
+    return replace(chunk, inputs=inputs)
 
 
 def _donors(chunk: Chunk, reference: Prompts, seed: int) -> Chunk:
@@ -100,13 +104,11 @@ def _donors(chunk: Chunk, reference: Prompts, seed: int) -> Chunk:
     raw = chunk.inputs.cpu().contiguous().view(len(chunk), -1).view(torch.uint8).numpy()
     salt = str(seed).encode()
     draws = [int.from_bytes(blake2b(salt + row.tobytes(), digest_size=7).digest()) for row in raw]
-    return replace(
-        chunk, inputs=reference.first(chunk.length)[able[torch.tensor(draws) % len(able)]]
-    )
+    return replace(chunk, inputs=reference.first(chunk.length)[able[np.array(draws) % len(able)]])
 
 
-def _long_enough(chunk: Chunk, reference: Prompts) -> Tensor:
-    able = (reference.lengths >= chunk.length).nonzero()[:, 0]
+def _long_enough(chunk: Chunk, reference: Prompts) -> NDArray[np.int64]:
+    able = np.flatnonzero(reference.lengths >= chunk.length)
     if not len(able):
         raise InputError(
             f"no reference prompt reaches this length of {chunk.length}; give some that do"

@@ -15,7 +15,7 @@ from pellucid.core.run import Run
 from pellucid.core.taps import NO_TAP, Axes, Tap
 from pellucid.core.task import Tokenized
 from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, axis_of, split
-from pellucid.interp.prompts import PAD, Chunk, Prompts, PromptsLike
+from pellucid.interp.prompts import Chunk, Prompts, PromptsLike
 from pellucid.models.stack import Stack
 
 Change = Callable[[Chunk], Tap]
@@ -117,14 +117,9 @@ class Subject:
         return self.stack
 
     def prompts(self, given: PromptsLike) -> Prompts:
-        device = next(self.module.parameters(), torch.empty(0)).device
-        prompts = Prompts.of(given, self.stack is not None, device)
-        if self.stack and prompts is not given:
-            tokens, (low, high) = self.stack.embed.num_embeddings, prompts.inputs.aminmax()
-            if low < PAD or high >= tokens:
-                stray = int(low if low < PAD else high)
-                raise InputError(f"there is no token {stray}; use 0 to {tokens - 1}, and -1 to pad")
-        return prompts
+        if stack := self.stack:
+            return Prompts.of(given, stack.embed.num_embeddings, stack.embed.weight.device)
+        return Prompts.of(given, None, next(self.module.parameters(), torch.empty(0)).device)
 
     def names(self, prompts: Prompts) -> dict[str, Sequence[str]]:
         """Labels for the axes of results. A position shows its token if all prompts agree."""
