@@ -9,6 +9,7 @@ import argparse
 import itertools
 import statistics
 import time
+import tracemalloc
 
 import torch
 from mambapy.mamba import MambaBlock, MambaConfig
@@ -16,30 +17,34 @@ from mambapy.mamba import MambaBlock, MambaConfig
 from pellucid.layers.mamba import MambaMixer
 
 SIZES = [
-    (width, batch, length)
-    for width in (64, 128, 288)
-    for batch, length in ((8, 59), (64, 59), (256, 59), (8, 1024))
+    *((64, 8, 59), (128, 8, 59), (288, 8, 59), (128, 64, 59)),
+    *((64, 256, 59), (288, 256, 59), (64, 8, 1024), (288, 8, 1024)),
 ]
 GROWTH = [(128, 8, 1024), (128, 8, 10_240)]
 
 
-def seconds(step, budget=0.5):
-    """The median of as many runs as fill the budget."""
-    runs = []
-    while sum(runs) < budget:
-        start = time.perf_counter()
-        step()
-        runs.append(time.perf_counter() - start)
-    return statistics.median(runs)
+def seconds(*steps, turns=6, turn=0.1):
+    """Each step's median time. They take turns, so that a busy moment slows them all."""
+    runs = [[] for _ in steps]
+    for done in range(1, turns + 1):
+        for step, times in zip(steps, runs, strict=True):
+            while sum(times) < done * turn:
+                start = time.perf_counter()
+                step()
+                times.append(time.perf_counter() - start)
+    return [statistics.median(times) for times in runs]
 
 
 def peak_megabytes(step):
-    """The most that the tensors made by one step hold at once."""
+    """The most that one step's tensors hold at once, plus the most that its arrays do."""
     with torch.profiler.profile(profile_memory=True) as profile:
+        tracemalloc.start()
         step()
+        _, arrays = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     changes = (event.nbytes() for event in events if event.name() == "[memory]")
-    return max(itertools.accumulate(changes)) / 1e6
+    return (max(itertools.accumulate(changes), default=0) + arrays) / 1e6
 
 
 def forward_and_backward(module, x):
@@ -48,11 +53,17 @@ def forward_and_backward(module, x):
     return lambda: torch.autograd.grad(module(x), [x, *module.parameters()], d_out)
 
 
-def floor(mixer, batch, length):
-    """The time of the mixer's four large matrix products and their gradients, alone."""
+def products(mixer, batch, length):
+    """The floor: the mixer's four large products and their gradients, by our `Linear`."""
     layers = (mixer.W_in, mixer.W_gate, mixer.W_select, mixer.W_out)
     steps = [forward_and_backward(f, torch.randn(batch, length, f.in_features)) for f in layers]
-    return seconds(lambda: [step() and None for step in steps])
+
+    def all_four():
+        for step in steps:
+            step()
+
+    all_four()
+    return all_four
 
 
 def compare(sizes):
@@ -63,10 +74,10 @@ def compare(sizes):
         peer = MambaBlock(MambaConfig(width, n_layers=1, pscan=True))
         steps = [forward_and_backward(module, x) for module in (mixer, peer)]
         memory = [peak_megabytes(step) for step in steps]  # This also warms both up.
-        ours, theirs = map(seconds, steps)
+        ours, theirs, floor = seconds(*steps, products(mixer, batch, length))
         print(
             f"| {width} | {batch} | {length} | {ours * 1e3:.1f} "
-            f"| {floor(mixer, batch, length) * 1e3:.1f} | {theirs * 1e3:.0f} "
+            f"| {floor * 1e3:.1f} | {theirs * 1e3:.0f} "
             f"| {theirs / ours:.1f} | {memory[0]:.0f} | {memory[1]:.0f} |",
             flush=True,
         )
@@ -76,7 +87,7 @@ def growth():
     for width, batch, length in GROWTH:
         step = forward_and_backward(MambaMixer(width), torch.randn(batch, length, width))
         memory = peak_megabytes(step)
-        print(f"length {length}: {seconds(step, budget=2) * 1e3:.0f} ms, {memory:.0f} MB")
+        print(f"length {length}: {seconds(step, turn=0.3)[0] * 1e3:.0f} ms, {memory:.0f} MB")
 
 
 if __name__ == "__main__":

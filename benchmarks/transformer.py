@@ -15,7 +15,7 @@ from torch import nn
 from pellucid.models.stack import Stack, StackSettings
 
 SIZES = [(64, 2, 8), (128, 4, 64), (288, 4, 32)]
-VOCABULARY, LENGTH, ROUNDS = 61, 59, 5
+VOCABULARY, LENGTH = 61, 59
 
 
 class TorchTransformer(nn.Module):
@@ -80,11 +80,13 @@ def compare(width, layers, batch):
     tokens = torch.randint(VOCABULARY, (batch, LENGTH + 1))
     steps = [training_step(model, tokens) for model in models.values()]
     # The models take turns, so that a busy moment on the machine slows them all.
-    rounds = [[step() for step in steps] for _ in range(ROUNDS)]
+    rounds = []
+    while len(rounds) < 5 or sum(map(sum, rounds)) < 2:
+        rounds.append([step() for step in steps])
     times = [statistics.median(column) for column in zip(*rounds, strict=True)]
     for (name, model), seconds in zip(models.items(), times, strict=True):
         print(
-            f"| {width} | {batch} | {name} | {size(model):,} | {seconds * 1e3:.0f} "
+            f"| {width} | {batch} | {name} | {size(model):,} | {seconds * 1e3:.1f} "
             f"| {seconds / times[0]:.2f} |",
             flush=True,
         )

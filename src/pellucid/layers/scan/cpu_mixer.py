@@ -6,6 +6,7 @@ take as long as their arithmetic. This runs the same stages on NumPy views, kern
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pellucid.core.kernels import thread_count
-from pellucid.core.lanes import arrays
+from pellucid.core.lanes import LANES, arrays
 from pellucid.layers.scan.cpu import scan, unscan
 from pellucid.layers.scan.cpu_conv import convolve, unconvolve
 from pellucid.layers.scan.cpu_product import project, unproject
@@ -61,9 +62,10 @@ class Mixer(torch.autograd.Function):
 
         def unlinear(source: Any, weight: Any, d_result: Any, d_source: Any, add: bool) -> Tensor:
             """Set `d_source`, or add to it, and return the weight's gradient."""
-            parts = torch.empty(threads, *weight.shape, dtype=torch.float32)
-            unproject(threads, source, weight, d_result, d_source, add, parts.numpy())
-            return functools.reduce(torch.add, parts.unbind())  # Faster than `sum` over so few.
+            parts = _empty(threads, *weight.shape)
+            unproject(threads, source, weight, d_result, d_source, add, parts)
+            # Over so few parts, this is faster than `sum`.
+            return functools.reduce(torch.add, map(torch.from_numpy, parts))
 
         def per_thread(*parameters: Any) -> list[Any]:
             return [np.zeros((threads, *each.shape), np.float32) for each in parameters]
@@ -87,5 +89,8 @@ class Mixer(torch.autograd.Function):
 
 
 def _empty(*shape: int) -> Any:
-    """Unlike NumPy's own arrays, this starts on a cache line."""
-    return torch.empty(shape, dtype=torch.float32).numpy()
+    """Memory that starts on a cache line. Unlike PyTorch, NumPy asks Linux for huge pages."""
+    size = math.prod(shape)
+    numbers = np.empty(size + LANES, np.float32)
+    start = -numbers.ctypes.data // 4 % LANES
+    return numbers[start : start + size].reshape(shape)
