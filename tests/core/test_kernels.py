@@ -9,7 +9,8 @@ import pytest
 from pellucid.core.kernels import EXP2_ERROR, exp2, kernel
 
 
-@kernel(fastmath=True)
+# Not cached: Numba would tie the cache to the name that pytest gives this module.
+@numba.njit(fastmath={"contract", "reassoc", "nsz", "arcp"})
 def powers_of_two(x):
     out = np.empty_like(x)
     for i in range(len(x)):
