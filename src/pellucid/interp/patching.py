@@ -132,16 +132,16 @@ class _Sweep:
 
     def add(self, chunk: Chunk, baselines: Tensor, effects: Mapping[str, Tensor]) -> None:
         """Record how far each cell moved each prompt's score. A short prompt has fewer cells."""
-        self.baselines[chunk.rows] = baselines.cpu().double()
+        self.baselines[chunk.index] = baselines.cpu().double()
         for name, effect in effects.items():
             effect, shape = effect.cpu().double(), effect.shape[1:]
             if self.each_prompt:
                 self.effects[name][corner(shape, chunk.rows)] = effect
             else:
-                self.effects[name][corner(shape, 0)] += effect.sum(0) / chunk.total
+                self.effects[name][corner(shape, 0)].add_(effect.sum(0), alpha=1 / chunk.total)
 
     def result(self, how: str) -> Labelled:
-        labels, mean, results = self.subject.names(self.prompts), self.baselines.mean(), {}
+        labels, mean, results = self.subject.names(self.prompts), float(self.baselines.mean()), {}
         dtype = torch.float64 if self.sites[LOGITS].item_bytes == 8 else torch.float32
         for name, effect in self.effects.items():
             if self.each_prompt:
@@ -149,7 +149,7 @@ class _Sweep:
                 results[name] = Labelled(values.to(dtype), ("batch", *self.over), labels)
             else:
                 values = (effect[0] + mean).to(dtype)
-                results[name] = Labelled(values, tuple(self.over), labels, baseline=float(mean))
+                results[name] = Labelled(values, tuple(self.over), labels, baseline=mean)
         sites = self.patterns if isinstance(self.patterns, str) else "each site"
         return stacked(results, self.patterns, f"The {self.metric.name} with {sites} {how}")
 

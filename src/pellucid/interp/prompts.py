@@ -48,6 +48,10 @@ class Chunk:
     def length(self) -> int:
         return _length(self.inputs)
 
+    @cached_property
+    def index(self) -> Any:
+        return _index(self.rows)
+
     def repeat(self, copies: int) -> "Chunk":
         return replace(self, inputs=repeat(self.inputs, copies), rows=np.tile(self.rows, copies))
 
@@ -57,7 +61,9 @@ class Chunk:
             raise InputError(
                 f"{what} has {len(values)} rows for {self.total} prompts; give one, or one for each"
             )
-        return values[self.rows] if len(values) > 1 else values.expand(len(self), *values.shape[1:])
+        return (
+            values[self.index] if len(values) > 1 else values.expand(len(self), *values.shape[1:])
+        )
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ class Prompts:
             alike = np.flatnonzero(self.lengths == length)
             for start in range(0, len(alike), size):
                 rows = alike[start : start + size]
-                yield Chunk(self.first(length)[rows], rows, len(self))
+                yield Chunk(self.first(length)[_index(rows)], rows, len(self))
 
 
 def rows_at_once(budget: float, reserved: float, per_row: float, length: int) -> int:
@@ -141,6 +147,13 @@ def _reuse_freed_memory() -> None:
     needed, unless it has seen a larger block freed. This block is never touched, so it is free.
     """
     np.empty(31 * 2**20, np.uint8)
+
+
+def _index(rows: NDArray[np.int64]) -> Any:
+    """A slice, if the rows follow one another, which spares a copy."""
+    listed = rows.tolist()
+    start, stop = listed[0], listed[0] + len(listed)
+    return slice(start, stop) if listed == list(range(start, stop)) else rows
 
 
 def _length(inputs: Tensor) -> int:

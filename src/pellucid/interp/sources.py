@@ -88,7 +88,7 @@ def fitted(name: str, new: Tensor, old: Tensor) -> Tensor:
 def _paired(chunk: Chunk, partners: Prompts) -> Chunk:
     length = chunk.length
     inputs = chunk.share_of(partners.first(length), "the source")
-    lengths = np.broadcast_to(partners.lengths, chunk.total)[chunk.rows]
+    lengths = partners.lengths[chunk.rows % len(partners)]
     if (lengths != length).any():
         at = (lengths != length).argmax()
         raise InputError(

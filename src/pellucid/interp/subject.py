@@ -92,10 +92,8 @@ class Subject:
             stack = self.require_stack("listing sites without a prompt")
             weight, length = stack.embed.weight, chunk.length if chunk else 1
             # On a small model, the survey would otherwise be a good part of every call.
-            known, key = (
-                _SURVEYS.setdefault(stack, {}),
-                (length, weight.dtype, *map(id, stack.modules())),
-            )
+            known = _SURVEYS.setdefault(stack, {})
+            key = (length, weight.dtype, *map(id, stack.modules()))
             if key not in known:
                 known[key] = self._surveyed(Chunk.whole(weight.new_zeros(1, length).long()))
             return known[key]
