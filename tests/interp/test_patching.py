@@ -181,3 +181,14 @@ def test_ragged_prompts_are_swept_as_each_is_alone(model, every_start, last):
     ]
     together = interp.patch(model, ragged, source=sources, **options)
     assert_close(together.effect().values, sum(effects) / 3)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("activation", ["gelu", "gelu_new", "relu"])
+def test_large_float32_sweeps_equal_the_float64_loop(build, activation, bias):
+    model, metric = build("gpt", activation=activation, bias=bias), interp.logit(3)
+    prompts, others = torch.randint(11, (2, 64, 9))
+    options = {"source": others, "over": "head"}
+    expected = looped(model, prompts, others, "blocks.0.attn.z", ["head"], metric)
+    swept = interp.patch(model.float(), prompts, "0.attn.z", metric, **options)
+    assert_close(swept.values, expected.float(), atol=1e-6, rtol=1e-6)

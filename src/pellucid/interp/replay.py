@@ -20,8 +20,8 @@ from pellucid.interp.parts import blocks
 from pellucid.interp.prompts import Chunk, repeat
 from pellucid.interp.sources import Source
 from pellucid.interp.subject import Subject, evaluating
+from pellucid.layers import MLP, Block, Memory
 from pellucid.layers.linear import linear
-from pellucid.layers.memory import Memory
 
 Change = Callable[[Sequence[int]], Tensor]
 """Given the shape of an activation, perhaps of its final positions only, what to add to it in
@@ -41,6 +41,10 @@ _SHORTCUTS: dict[str, tuple[Callable[[Any, Tensor], Tensor], str]] = {
 # Cells that start at nearby positions run together until a pass's stream has this many numbers,
 # since below that a pass costs much the same whatever its size.
 _SMALL_PASS = 2**18
+
+_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_FUSED = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", "")}
+_LARGE_STREAM = 2**15
 
 
 class Rerun:
@@ -112,9 +116,9 @@ class Replay(Rerun):
         if stream == "resid_pre":
             x = self._mix(layer, x, start, tap)
         if stream != "resid_post":
-            x = block.feed(x, tap=tap)
+            x = _feed(block, x) if tap is NO_TAP else block.feed(x, tap=tap)
         for later in range(layer + 1, len(self.blocks)):
-            x = self.blocks[later].feed(self._mix(later, x, start))
+            x = _feed(self.blocks[later], self._mix(later, x, start))
         return x
 
     def _entry(self, site: str) -> str:
@@ -160,6 +164,19 @@ class Replay(Rerun):
             self.blocks[layer].mix(stream[:, memory.length :], memory=memory)
             memory.length = stream.shape[1]
         return next(iter(memory.kept.values()))
+
+
+def _feed(block: Block, x: Tensor) -> Tensor:
+    """`block.feed`. Where it pays, oneDNN applies the activation as it finishes each product."""
+    mlp = block.mlp
+    fusable = isinstance(mlp, MLP) and mlp.activation in _FUSED and x.numel() >= _LARGE_STREAM
+    if not (fusable and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32):
+        return block.feed(x)
+    assert isinstance(mlp, MLP)
+    name, variant = _FUSED[mlp.activation]
+    weights = mlp.W_in.weight, mlp.W_in.bias
+    hidden = torch.ops.mkldnn._linear_pointwise(block.ln2(x), *weights, name, [], variant)
+    return mlp.W_out(hidden).add_(x)
 
 
 def _tap(site: str, change: Change) -> Rewriting:
