@@ -33,9 +33,11 @@ class Exported(Result):
         return f"Wrote {', '.join(self.files)} to {self.out}"
 
 
-def import_run(source: str | Path, out: str | Path, *, study: str | None = None) -> Imported:
+def import_run(
+    source: str | Path, out: str | Path, *, study: str | None = None, activation: str | None = None
+) -> Imported:
     """Make a run of someone else's checkpoint: a path, or `hf:OWNER/REPO`."""
-    checkpoint = read_checkpoint(str(source), study and study.lower())
+    checkpoint = read_checkpoint(str(source), study and study.lower(), activation)
     recipe = studies.get(checkpoint.study).recipe("default").restore(checkpoint.settings)
     record = Record(
         study=checkpoint.study,

@@ -27,11 +27,7 @@ def locate(name: RunLike) -> Path:
 
 
 def assemble(folder: Path, record: Record) -> Run:
-    """The run that a record describes, with the weights that training starts from."""
-    recipe = studies.get(record.study).recipe(record.recipe).restore(record.settings)
-    task = recipe.task.build()
-    task.trained_on = record.data
-    return Run(folder, record, recipe, task, recipe.new_model(task, record.seed))
+    return Run.assemble(folder, record, studies.get(record.study).recipe(record.recipe))
 
 
 def load(run: RunLike) -> Run:

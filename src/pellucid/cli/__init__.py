@@ -1,5 +1,6 @@
 """The `pellucid` command: arguments in, results out."""
 
+import contextlib
 import ctypes
 import platform
 import sys
@@ -20,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    print(result.model_dump_json() if call.json else result)
+    with contextlib.suppress(BrokenPipeError):  # As when piped to `head`.
+        print(result.model_dump_json() if call.json else result, flush=True)
     return int(result.failed)
 
 

@@ -134,6 +134,7 @@ def _parser() -> _Parser:
     add("source", metavar="SOURCE", help="a checkpoint's folder or file, or hf:OWNER/REPO")
     add("--out", metavar="DIR", required=True)
     add("--study", metavar="STUDY", help="default: recognised from the checkpoint")
+    add("--activation", metavar="NAME", help="of a TransformerLens file's MLPs, such as relu")
 
     add = command("export", "export", "write a model in an outside format")
     add("run", metavar="RUN", help=_RUN)

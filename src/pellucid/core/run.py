@@ -89,6 +89,17 @@ class Run:
     step: int = 0
     """How many steps of training the weights have had."""
 
+    @classmethod
+    def assemble(cls, folder: Path, record: Record, kind: Recipe) -> "Run":
+        """The run that a record describes, with the weights that training starts from.
+
+        `kind` is the recipe that the record names, which says what kinds of settings it holds.
+        """
+        recipe = kind.restore(record.settings)
+        task = recipe.task.build()
+        task.trained_on = record.data
+        return cls(folder, record, recipe, task, recipe.new_model(task, record.seed))
+
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.record.study}, {self.parameters:,} parameters>"
 

@@ -67,7 +67,7 @@ class MultiHeadAttention(nn.Module):
         With `memory`, the keys and values of earlier calls come before these.
         """
         q = tap("q", self._split(self.W_q(Q)), _PER_HEAD)
-        plain = score_bias is None and memory is None and not self.training
+        plain = score_bias is None and memory is None and not (self.training or q.requires_grad)
         if plain and self._one_query(q, K) and not any(map(tap.wants, _KEY_SITES)):
             return self._merge(tap("z", self._attend_unprojected(q, K, V), _PER_HEAD), tap)
         k = tap("k", self._split(self.W_k(K)), _PER_HEAD)

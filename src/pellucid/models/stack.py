@@ -86,6 +86,12 @@ class StackSettings(ModelSettings):
             raise ValueError(f"there are only {self.experts} experts; lower experts_per_token")
         return self
 
+    @property
+    def attention_only(self) -> bool:
+        """Whether the model is plain attention heads and nothing else, so linear around them."""
+        extras = self.d_mlp or self.bias or self.norm != "none"
+        return set(self.mixers) == {"attention"} and self.kv_heads in (0, self.heads) and not extras
+
     def build(self, task: Tokenized) -> "Stack":
         if self.tied and list(task.vocabulary) != list(task.output_vocabulary):
             raise InputError("this task reads and writes different tokens; set --model.tied false")
@@ -158,6 +164,9 @@ class Stack(nn.Module):
         for _ in range(count):
             pieces.append(choose(self(pieces[-1], last=1, memory=memory)[:, 0])[:, None])
         return torch.cat(pieces, dim=1)
+
+    def attentions(self) -> list[MultiHeadAttention]:
+        return [part for part in self.modules() if isinstance(part, MultiHeadAttention)]
 
     def regularized(self, loss_of: Callable[[Model], Tensor]) -> Tensor:
         """What training minimises: `loss_of(model)`, plus the experts' balance loss."""

@@ -57,8 +57,9 @@ def evaluation_table(evaluation: Evaluation) -> Table:
 
 
 def verdict_banner(verdict: Verdict) -> Banner:
-    tone = "bad" if verdict.failed else "good" if verdict.complete else "neutral"
-    return Banner(verdict.headline, verdict.details, tone)  # type: ignore[arg-type]
+    if verdict.failed:
+        return Banner(verdict.headline, verdict.details, "bad")
+    return Banner(verdict.headline, verdict.details, "good" if verdict.complete else "neutral")
 
 
 def verdict_section(verdict: Verdict) -> Section:

@@ -10,12 +10,11 @@ from pellucid.core.task import Enumerable, Provable, Searchable
 from pellucid.core.verdict import Verdict
 from pellucid.verification import search as searching
 from pellucid.verification.domain import Checker, Domain, PlainChecker
-from pellucid.verification.exhaustive import Scope, discard_parts, exhaust
+from pellucid.verification.exhaustive import QUICK, Scope, discard_parts, exhaust
 
 MAX_DOMAIN = 10**11
 MAX_PLAIN = 10**8
 """The most inputs to put through the ordinary model: about half an hour."""
-_QUICK = 10**6
 _WHOLE = Scope()
 
 
@@ -56,7 +55,7 @@ def known_verdict(run: Run) -> Verdict:
     """The strongest stored verdict on the present weights, or else one that takes seconds."""
     if complete := run.result("verdict-complete", Verdict):
         return complete
-    large = isinstance(run.task, Enumerable) and Domain(run.task.slots).size > _QUICK
+    large = isinstance(run.task, Enumerable) and Domain(run.task.slots).size > QUICK
     partial = run.result("verdict-partial", Verdict) if large else None
     if partial and partial.failed:
         return partial
@@ -77,7 +76,7 @@ def _exhaust(run: Run, scope: Scope) -> Verdict | None:
     if not isinstance(task, Enumerable) or (domain := Domain(task.slots)).size > MAX_DOMAIN:
         return None
     checker: Checker | None = None
-    if domain.size > _QUICK:
+    if domain.size > QUICK:
         from pellucid.verification.fast import fast_checker  # Numba is slow to import.
 
         checker = fast_checker(task, run.model, domain)

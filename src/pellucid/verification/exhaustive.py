@@ -18,7 +18,9 @@ from pellucid.core.verdict import Verdict
 from pellucid.verification.domain import Checker, Domain
 from pellucid.verification.tally import Tally
 
-_PARTS = 200
+_PARTS, _SMALLEST_PART = 200, 10_000
+QUICK = 10**6
+"""A domain of at most this many inputs is checked in seconds."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def exhaust(
     """Check the scope's parts that `folder` lacks, and report on all that it then holds."""
     domain = Domain(task.slots)
     numbers = checker.order(scope.prefix_numbers(domain.prefix_count))
-    size = checker.batch * math.ceil(len(numbers) / _PARTS / checker.batch)
+    least = max(len(numbers) / _PARTS, _SMALLEST_PART / len(domain.suffixes))
+    size = checker.batch * math.ceil(least / checker.batch)
     starts = range(0, len(numbers), size)
     parts = {
         _parts_folder(folder, scope) / f"{start}+{size}.safetensors": start for start in starts
@@ -63,7 +66,7 @@ def exhaust(
             tally = checker.tally(domain.prefixes(numbers[parts[path] : parts[path] + size]))
             tally.seconds = time.perf_counter() - began
             tally.save(path)
-            if tally.failures:
+            if tally.failures and domain.size > QUICK:
                 worst = task.describe(model, tally.worst.inputs[:1])[0]
                 say(f"{tally.failures:,} failed in part {done} of {len(mine)}, such as {worst}")
             show(done)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pellucid.core.lanes import LANES
 from pellucid.core.task import Enumerable, Inputs, Model, SharesPrefixes
-from pellucid.models.stack import Stack, StackSettings
+from pellucid.models.stack import Stack
 from pellucid.verification.domain import Domain
 from pellucid.verification.kernel import walker
 from pellucid.verification.tables import FIRST_HEADS, SuffixTree, Tables
@@ -20,29 +20,15 @@ _CALIBRATION_PREFIXES, _CALIBRATION_GROUPS = 32, 64
 _SIBLINGS = 5
 _MAX_FEATURES = 4096
 """Heads times features. Past this the tables would not fit in a gigabyte."""
-_FREE_SETTINGS = {
-    "layers",
-    "d_model",
-    "heads",
-    "d_head",
-    "positions",
-    "context",
-    "dropout",
-    "embed_std",
-}
 
 
 def fast_checker(task: Enumerable, model: Model, domain: Domain) -> "FastChecker | None":
     """None for a task or a model that the fast pass does not suit."""
     if not (isinstance(task, SharesPrefixes) and isinstance(model, Stack)):
         return None
-    plain = StackSettings(**model.settings.model_dump(include=_FREE_SETTINGS))
-    if (
-        model.settings != plain
-        or plain.layers > 2
-        or plain.heads > FIRST_HEADS
-        or len(task.covers) > 2
-    ):
+    settings = model.settings
+    small = settings.layers <= 2 and settings.heads <= FIRST_HEADS and len(task.covers) <= 2
+    if not (small and settings.attention_only):
         return None
     # A hook changes what the model computes, which the tables would not know.
     if any(part._forward_hooks or part._forward_pre_hooks for part in model.modules()):
@@ -92,7 +78,7 @@ class FastChecker:
         # Memory from PyTorch is aligned for vector loads; NumPy's need not be.
         lanes = (x.unflatten(0, (blocks, LANES)).movedim(1, -1).contiguous() for x in side)
         margins = torch.empty(blocks, len(tree.targets), LANES)
-        arrays = SuffixTree(*(x.numpy() for x in tree))  # type: ignore[arg-type]
+        arrays = SuffixTree._make(x.numpy() for x in tree)
         walk = walker(self.tables.shape(tree, self.start, self.siblings))
         walk(arrays, *(x.numpy() for x in lanes), margins.numpy())
         return margins.mT.flatten(0, 1)[:count].numpy()

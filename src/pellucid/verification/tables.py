@@ -52,8 +52,8 @@ class SuffixTree(NamedTuple):
     log_weight: Tensor
     """`(node, head)`: the log of the softmax's denominator over the suffix alone."""
     written: Tensor
-    """`(slice, node, feature × (1 + head))`: each feature if every head attends to the suffix alone,
-    then what each head adds to it."""
+    """`(slice, node, feature × (1 + head))`: each feature if every head attends to the suffix
+    alone, then what each head adds to it."""
     targets: Tensor
     """`(suffix, output)`."""
     places: Tensor
@@ -76,7 +76,7 @@ class Tables:
     """Made in float64 and kept in float32. Scores are in powers of two, for the kernel's `exp2`."""
 
     def __init__(self, model: Stack, length: int, outputs: int) -> None:
-        first, *second = (block.attn for block in model.blocks)
+        first, *second = model.attentions()
         self.tokens = model.embed.num_embeddings
         x = model.embed.weight.double().expand(length, -1, -1)
         if model.pos_embed is not None:

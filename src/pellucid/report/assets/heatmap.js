@@ -10,6 +10,7 @@ for (const map of document.querySelectorAll(".heatmap")) {
     return Math.ceil(names.length / every);
   };
 
+  map.classList.toggle("wide", columns.length > 12);
   const longest = Math.max(rows.length, columns.length);
   const turned = columns.length <= 24 && columns.some((name) => name.length > 2);
   label(add(map, "div", turned ? "columns turned" : "columns"), columns);

@@ -32,20 +32,26 @@ class Lists:
 
     def tricky(self, n: int, rng: Generator) -> Inputs:
         """Lists that uniform draws almost never give: small maxima, ties and near misses."""
-        maxima = rng.integers(self.limit, size=n)
-        lists = self.with_maximum(maxima, rng)
-        top, shape = maxima[:, None], lists.shape
+        top = rng.integers(self.limit, size=(n, 1))
+        top = np.where(rng.random((n, 1)) < 0.2, top - top % 10 * (self.limit > 10), top)
+        shape = n, self.length
         rivals = [
-            top - rng.geometric(0.5, shape),
+            top - rng.geometric(0.6, shape) + (rng.random(shape) < 0.1),
             top - rng.integers(top % 10 + 1, size=shape),  # The same tens digit.
             top - top % 10 - rng.geometric(0.3, shape),  # The tens below, with large ones.
-            np.broadcast_to(lists[:, :1], shape),  # A repeat, which gathers attention.
+            *rng.integers(top + 1, size=(2, *shape)),
         ]
-        # Each list favours one kind of rival, since failures need several that pull together.
-        favoured = rng.random(shape) < 0.7
-        kinds = np.where(favoured, rng.integers(4, size=(n, 1)), rng.integers(4, size=shape))
-        replaced = (rng.random(shape) < rng.random((n, 1)) * 1.3) & (lists < top)
-        return np.where(replaced, np.choose(kinds, rivals).clip(0), lists)
+        lists = np.choose(rng.integers(len(rivals), size=shape), rivals).clip(0)
+        # Copies of a number gather attention, so most failures have one repeated many times.
+        copies = rng.random(shape) < rng.choice([0, 0.5, 1], (n, 1))
+        copies[:, 1] &= rng.random(n) < 0.3
+        lists = np.where(copies, lists[:, :1], lists)
+        lists[:, :1] = top
+        return rng.permuted(lists, axis=1)
+
+    def mixed(self, n: int, rng: Generator) -> Inputs:
+        """Half uniform and half tricky, shuffled."""
+        return rng.permutation(np.vstack([self.uniform(n // 2, rng), self.tricky(n - n // 2, rng)]))
 
     def mutate(self, lists: Inputs, rng: Generator) -> Inputs:
         """Change one number of each list, or all copies of it, or shift or reorder the list."""

@@ -8,9 +8,9 @@ _PUBLISHED = TrainSettings(steps=20_000, batch_size=512, lr=1e-3, weight_decay=0
 
 
 def one_digit_default() -> Recipe:
-    """Muon on fresh lists with evenly spread maxima."""
+    """Muon on fresh lists, rich in ties, near misses and small maxima."""
     train = TrainSettings(
-        steps=400,
+        steps=300,
         batch_size=128,
         optimizer="muon",
         lr=0.01,
@@ -18,10 +18,13 @@ def one_digit_default() -> Recipe:
         momentum=0.9,
         beta2=0.95,
         schedule="linear",
-        hold=0.4,
+        hold=0.3,
+        weight_decay=0.1,
         logs=20,
     )
-    return Recipe(MaxSettings(digits=1), StackSettings(layers=1), train)
+    return Recipe(
+        MaxSettings(digits=1, smoothing=5e-4), StackSettings(layers=1, embed_std=0.2), train
+    )
 
 
 def one_digit_reference() -> Recipe:
@@ -32,18 +35,23 @@ def one_digit_reference() -> Recipe:
 def two_digit_default() -> Recipe:
     """Muon on ties and near misses, with the counterexample search feeding it."""
     train = TrainSettings(
-        steps=3000,
+        steps=2000,
         batch_size=128,
         optimizer="muon",
-        lr=0.005,
-        muon_lr=0.02,
+        lr=0.01,
+        muon_lr=0.015,
         momentum=0.9,
         beta2=0.95,
+        weight_decay=0.05,
         schedule="linear",
         hold=0.3,
-        hard_share=0.3,
+        hard_share=0.4,
+        hard_pool=256,
+        search_every=10,
     )
-    return Recipe(MaxSettings(digits=2), StackSettings(layers=2), train)
+    return Recipe(
+        MaxSettings(digits=2, smoothing=5e-4), StackSettings(layers=2, embed_std=0.2), train
+    )
 
 
 def two_digit_reference() -> Recipe:

@@ -41,6 +41,9 @@ class MaxSettings(TaskSettings):
     data: Literal["tricky", "uniform", "fixed"] = "tricky"
     """Fresh lists rich in ties and near misses, fresh uniform ones, or the puzzle's fixed set."""
 
+    smoothing: float = Field(0.0, ge=0, lt=1)
+    """Label smoothing. It asks for the same logits on every input, so for clean attention."""
+
     def build(self) -> "MaxTask":
         return MaxTask(self)
 
@@ -59,6 +62,15 @@ class MaxTask(Task):
         self.map_axes = {"largest": self.lists.limit, "second largest": self.lists.limit}
 
     # Tokens
+
+    @cached_property
+    def roles(self) -> dict[str, tuple[int, ...]]:
+        """The positions of each kind of token, up to the one that gives the answer's last digit."""
+        ans, stride = self.prompt_length - 1, self.digits + 1
+        names = ("tens", "ones", "SEP") if self.digits == 2 else ("digit", "SEP")
+        inner = {name: tuple(range(1 + place, ans, stride)) for place, name in enumerate(names)}
+        answer = {"answer": (ans + 1,)} if self.digits == 2 else {}
+        return {"BOS": (0,), **inner, "ANS": (ans,), **answer}
 
     def encode(self, lists: ArrayLike) -> Tensor:
         """The prompts, `(batch, position)`, each ending in ANS."""
@@ -82,10 +94,10 @@ class MaxTask(Task):
         tokens = groups.reshape(len(lists), self.context)
         return torch.from_numpy(np.column_stack([np.full(len(lists), BOS), tokens]))
 
-    def generate(self, model: Model, lists: Inputs) -> Tensor:
-        """Each prompt with the model's own answer, chosen greedily."""
+    def generate(self, model: Model, lists: Inputs, count: int | None = None) -> Tensor:
+        """Each prompt with the model's own answer, or its first `count` tokens, chosen greedily."""
         tokens = self.encode(lists)
-        for _ in range(self.digits):
+        for _ in range(self.digits if count is None else count):
             tokens = torch.cat([tokens, final_logits(model, tokens, 1).argmax(-1)], 1)
         return tokens
 
@@ -109,11 +121,11 @@ class MaxTask(Task):
     def loss(self, model: Model, batch: Batch) -> Tensor:
         tokens, outputs = batch["tokens"], self.digits + 1
         logits = final_logits(model, tokens[:, :-1], outputs)
-        return F.cross_entropy(logits.flatten(0, 1), tokens[:, -outputs:].flatten())
+        targets, smoothing = tokens[:, -outputs:].flatten(), self.settings.smoothing
+        return F.cross_entropy(logits.flatten(0, 1), targets, label_smoothing=smoothing)
 
     def monitor(self, model: Model) -> dict[str, float]:
-        right, _ = self._score(model, self._monitored)
-        return {name: float(hits.mean()) for name, hits in self._accuracies(right).items()}
+        return self.accuracies(model, self._monitored)
 
     @cached_property
     def _split(self) -> tuple[Inputs, Inputs]:
@@ -121,8 +133,7 @@ class MaxTask(Task):
 
     @cached_property
     def _monitored(self) -> Inputs:
-        rng = np.random.default_rng(1)
-        return np.vstack([self.lists.uniform(256, rng), self.lists.tricky(256, rng)])
+        return self.lists.mixed(512, np.random.default_rng(1))
 
     # Scoring
 
@@ -142,13 +153,24 @@ class MaxTask(Task):
         else:
             lists = self.lists.uniform(examples or 10_000, np.random.default_rng(seed))
             source = "a uniform sample"
-        hits = self._accuracies(self._score(model, lists)[0])
+        hits = self._hits(model, lists)
         if self.digits == 1:
             maxima = lists.max(1)
             hits |= {f"accuracy_max_{m}": hits["accuracy"][maxima == m] for m in np.unique(maxima)}
         shares = {name: Share(int(right.sum()), len(right)) for name, right in hits.items()}
         metrics = {name: share.value if exact else share for name, share in shares.items()}
         return Evaluation.of(len(lists), source, metrics)
+
+    def accuracies(self, model: Model, lists: Inputs) -> dict[str, float]:
+        return {name: float(hits.mean()) for name, hits in self._hits(model, lists).items()}
+
+    def survey(self, n: int) -> tuple[Inputs, str]:
+        """Every list if they are few, or else a fixed sample of `n`; and which, in words."""
+        domain = Domain(self.slots)
+        if domain.size <= _WHOLE_DOMAIN:
+            return domain.everything(), f"all {domain.size:,} inputs"
+        scope = f"a sample of {n:,} lists, half uniform and half ties and near misses"
+        return self.lists.mixed(n, np.random.default_rng(2)), scope
 
     def predict(self, model: Model, words: Sequence[str]) -> Prediction:
         numbers = self.lists.parse(" ".join(words))
@@ -171,7 +193,8 @@ class MaxTask(Task):
             right[rows], margins[rows] = token_margins(logits, tokens[:, -outputs:])
         return right, margins
 
-    def _accuracies(self, right: NDArray[np.bool_]) -> dict[str, NDArray[np.bool_]]:
+    def _hits(self, model: Model, lists: Inputs) -> dict[str, NDArray[np.bool_]]:
+        right, _ = self._score(model, lists)
         whole = {"accuracy": np.asarray(right[:, : self.digits].all(1))}
         if self.digits == 1:
             return whole

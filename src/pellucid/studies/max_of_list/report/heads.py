@@ -1,0 +1,80 @@
+"""Each head by itself: where it looks on one input, and what is lost without it."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pellucid import interp
+from pellucid.core.results import percent
+from pellucid.core.run import Run
+from pellucid.core.taps import Cache, Edit
+from pellucid.report import Bars, Block, Heatmap, Prose, Row, Section, Stepper, Table
+from pellucid.studies.max_of_list.mechanism.words import spans
+from pellucid.studies.max_of_list.task import VOCABULARY, MaxTask
+
+_SAMPLE, _CIRCUIT_SAMPLE = 10_000, 1000
+
+
+def one_input(run: Run, task: MaxTask, numbers: list[int]) -> Section:
+    lists = np.array([numbers])
+    tokens, cache = task.generate(run.model, lists), Cache("*.attn.pattern", "*.ssm_out")
+    chances = run.model(tokens, tap=cache)[0, task.prompt_length - 1 : -1].softmax(-1)
+    answer = task.answers(run.model, lists)[0]
+    judgement = "which is right" if answer == max(numbers) else f"but it should be {max(numbers)}"
+    summary = Prose(
+        f"The model answers **{answer}**, {judgement}. Each row of a map shows where one "
+        "position looks; the answer is read from ANS on. Hover for the values."
+    )
+    labels, layers = [VOCABULARY[token] for token in tokens[0]], {}
+    for site, value in cache.values.items():
+        layer = int(site.split(".")[1])
+        if site.endswith("pattern"):
+            maps = [_map(f"Head {layer}.{h}", x, labels) for h, x in enumerate(value[0])]
+        else:
+            implicit = interp.implicit_attention(run, tokens, layer).values[0]
+            maps = [_map(f"Mamba {layer}: implicit attention", implicit, labels, limit=None)]
+        layers[f"Layer {layer}"] = Row(maps)
+    attention: Block = Stepper(layers) if len(layers) > 1 else layers["Layer 0"]
+    series = dict(zip(task.covers, chances.numpy(), strict=True))
+    output = Bars(VOCABULARY, series, title="Output distribution", y_label="chance", size=(9, 1.7))
+    return Section(f"Inside {numbers}", [summary, attention, output])
+
+
+def _map(title: str, pattern: Tensor, labels: list[str], limit: float | None = 1) -> Heatmap:
+    visible = pattern.where(torch.ones_like(pattern).tril() > 0, torch.nan).numpy()
+    return Heatmap(visible, labels, labels, limit, title=title, y_label="query", x_label="key")
+
+
+def removal(run: Run, task: MaxTask, metrics: dict[str, float]) -> list[Section]:
+    lists, scope = task.survey(_SAMPLE)
+    cache = Cache("*.attn.z")
+    run.model(task.encode(lists[:1]), tap=cache)
+    maxima, rows = lists.max(1), []
+    for site, z in cache.values.items():
+        for head in range(z.shape[2]):
+            zero = Edit(site, partial(torch.index_fill, dim=2, index=torch.tensor(head), value=0))
+            wrong = ~task.check(partial(run.model, tap=zero, last=task.digits + 1), lists).correct
+            name, share = f"{site.split('.')[1]}.{head}", float(wrong.mean())
+            metrics[f"accuracy_without_head_{name}"] = 1 - share
+            where = spans(maxima[wrong] // 10 ** (task.digits - 1))
+            rows.append([f"head {name}", int(wrong.sum()), percent(1 - share), where])
+
+    blocks: list[Block] = []
+    if rows:
+        fails_on = f"fails when the largest {'tens ' * (task.digits == 2)}digit is"
+        blocks += [
+            Prose(f"Each head's output is set to zero in turn, and the model is run on {scope}."),
+            Table(["without", "failures", "accuracy", fails_on], rows),
+        ]
+    sample = task.lists.mixed(_CIRCUIT_SAMPLE, np.random.default_rng(3))
+    tokens = task.generate(run.model, sample, task.digits - 1)
+    circuit = interp.find_circuit(run, tokens, last=task.digits)
+    blocks.append(
+        Prose(
+            "Zero is a value that the model never met. Replacing parts with their means instead, "
+            f"on {_CIRCUIT_SAMPLE:,} lists, a greedy search finds that {circuit!r}"
+        )
+    )
+    return [Section("What each part is needed for", blocks)]
