@@ -13,6 +13,19 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_sessionfinish(session):
+    """Where a browser is required, a run in which its tests did not all run has failed."""
+    if os.environ.get("PELLUCID_REQUIRE_BROWSER"):
+        reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+        passed, skipped = (
+            sum("browser" in report.keywords for report in reporter.stats.get(outcome, []))
+            for outcome in ("passed", "skipped")
+        )
+        if skipped or not passed:
+            reporter.write_line(f"Browser tests are required: {passed} passed, {skipped} skipped.")
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
     """No test writes to the checkout or to the user's cache."""
@@ -70,8 +83,7 @@ def chromium():
     names = (os.environ.get("PELLUCID_CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
-        stop = pytest.fail if os.environ.get("PELLUCID_REQUIRE_BROWSER") else pytest.skip
-        stop("Chromium is not on the PATH")
+        pytest.skip("Chromium is not on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
 

@@ -32,6 +32,8 @@ def test_every_path_is_the_same_attention(queries, keys, causal, training):
         got = ours.train(training)(*inputs, tap=tap)
         torch.testing.assert_close(got, expected)
         torch.testing.assert_close(torch.autograd.grad(got.sin().sum(), inputs), gradients)
+        with torch.no_grad():
+            torch.testing.assert_close(ours(*inputs, tap=tap), expected)
 
 
 @pytest.mark.parametrize("length", [9, 40])

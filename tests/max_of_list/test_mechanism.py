@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+
+import pellucid
+from pellucid import interp
+from pellucid.studies.max_of_list import mechanism
+from pellucid.studies.max_of_list.mechanism.behaviour import observe
+from pellucid.studies.max_of_list.mechanism.rewrite import rewrite
+from pellucid.studies.max_of_list.mechanism.rules import Part
+from pellucid.studies.max_of_list.task import MaxTask
+
+
+@pytest.fixture(scope="module")
+def rewritten():
+    run = pellucid.load("zoo:max-2digit")
+    with torch.no_grad():
+        seen = observe(run.model, run.task, run.task.lists.mixed(1024, np.random.default_rng(0)))
+        return run, seen, rewrite(run.model, seen.tokens, 2)
+
+
+def test_before_shrinking_the_rules_compute_what_the_model_does(rewritten):
+    _, seen, reduced = rewritten
+    torch.testing.assert_close(reduced(seen.tokens), seen.logits, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("part", "where"),
+    [
+        (Part("0.1", "rule"), {}),
+        (Part("1.2", "rule"), {}),
+        (Part("0.3", "queries", (2, 5)), {"position": [2, 5]}),
+    ],
+)
+def test_taking_a_part_out_is_mean_ablating_it_in_the_model(rewritten, part, where):
+    run, seen, reduced = rewritten
+    smaller = reduced.without(part, reduced.trace(seen.tokens).features.mean(0))
+    layer, head = map(int, part.rule.split("."))
+    ablated = interp.ablate(
+        run, f"{layer}.attn.z", "mean", reference=seen.tokens, head=head, **where
+    )
+    logits = ablated(seen.tokens)[:, -2:]
+    centred = logits - logits.mean(-1, keepdim=True)
+    torch.testing.assert_close(smaller(seen.tokens), centred, atol=0.1, rtol=0)
+    assert smaller.size < reduced.size
+
+
+def test_the_rules_for_digits_never_consult_the_answer(monkeypatch):
+    run, encode = pellucid.load("zoo:max-1digit"), MaxTask.sequences
+
+    def without_answers(self, lists):
+        return encode(self, lists)[:, : self.prompt_length]
+
+    monkeypatch.setattr(MaxTask, "sequences", without_answers)
+    found = mechanism.extract(run)
+    assert found.scope == "all 100,000 inputs"
+    assert found.faithfulness >= 0.999
+    assert found.variance_explained > 0.95
+    assert found.reduced.size <= run.parameters / 10
+    assert "looks at the digit of the largest number" in found.in_words()
+
+
+def test_someone_elses_model_has_a_mechanism(test_data, tmp_path):
+    source = test_data / "checkpoints" / "puzzle-max-1digit"
+    found = mechanism.extract(pellucid.load(pellucid.import_run(source, tmp_path)))
+    assert found.faithfulness >= 0.999
+    assert found.reduced.size <= 1894
+
+
+def test_the_rules_of_a_damaged_model_make_its_mistakes():
+    run, noise = pellucid.load("zoo:max-1digit"), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for weight in run.model.blocks[0].parameters():
+            weight += 2.2 * weight.std() * torch.randn(weight.shape, generator=noise)
+        lists, _ = run.task.survey(0)
+        answers = observe(run.model, run.task, lists).logits.argmax(-1)[:, 0].numpy()
+    wrong = answers != lists.max(1)
+    assert wrong.mean() > 0.05
+    reduced = mechanism.extract(run).reduced
+    assert (
+        reduced(run.task.encode(lists[wrong])).argmax(-1)[:, 0].numpy() == answers[wrong]
+    ).mean() >= 0.9
+    assert reduced.size <= 1894

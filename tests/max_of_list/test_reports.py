@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+import pellucid
+
+
+def test_the_two_digit_report_finds_the_mechanism(tmp_path):
+    explained = pellucid.explain("zoo:max-2digit", tmp_path / "r.html")
+    assert explained.metrics["faithfulness"] >= 0.99
+    assert explained.metrics["reduced_parameters"] <= 3571
+    page = explained.report.read_text(encoding="utf-8")
+    for words in ("right on all 10,000,000,000", "divide the work", "are joined", "one layer"):
+        assert words in page
+
+
+@pytest.mark.parametrize(
+    ("study", "settings"),
+    [
+        ("max-1digit", {"task.length": 3}),
+        ("max-2digit", {"task.length": 2}),
+        (
+            "max-2digit",
+            {
+                "task.length": 2,
+                "model.mixers": "mamba,attention",
+                "model.norm": "rms",
+                "model.d_mlp": 8,
+            },
+        ),
+    ],
+)
+def test_an_untrained_model_has_no_mechanism_and_a_failure_to_look_at(tmp_path, study, settings):
+    run = pellucid.train(study, out=tmp_path, steps=0, settings=settings | {"model.d_model": 16})
+    explained = pellucid.explain(run)
+    assert explained.metrics["mechanism_found"] == 0
+    page = explained.report.read_text(encoding="utf-8")
+    assert "No mechanism was found" in page
+    assert "One failure" in page
+
+
+@pytest.fixture(scope="module")
+def digits_report(tmp_path_factory):
+    out = tmp_path_factory.mktemp("report") / "r.html"
+    return pellucid.explain("zoo:max-1digit", out, input=[4, 0, 8, 8, 6]).report
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 390)])
+def test_hovering_shows_the_models_own_attention(digits_report, open_page, scheme, width):
+    run, cache = pellucid.load("zoo:max-1digit"), pellucid.Cache("*.pattern")
+    with torch.no_grad():
+        run.model(run.task.encode([[4, 0, 8, 8, 6]]), tap=cache)
+    page = open_page(digits_report, scheme, width)
+    page.locator('[aria-label="Head 0.2"] .cells i').nth(10 * 12 + 5).hover()
+    place, value = page.inner_text("#tip").split(": ")
+    assert place == "query ANS, key 8"
+    assert float(value) == pytest.approx(
+        cache["blocks.0.attn.pattern"][0, 2, 10, 5].item(), rel=1e-3
+    )
+
+    assert "Verified: right on all 100,000 inputs" in page.inner_text(".banner")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    red = page.evaluate("+getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
+    assert (red < 128) == (scheme == "dark")

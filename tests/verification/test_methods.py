@@ -1,0 +1,132 @@
+"""Exhaustive passes, their shards and their stored verdicts, and search."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from max_oracle import count_failures, last_logits, prompt, read_weights
+
+import pellucid
+from pellucid.core.run import ZOO
+from pellucid.core.verdict import Verdict
+from pellucid.verification import known_verdict
+from pellucid.verification.domain import PlainChecker
+
+
+@pytest.fixture
+def damaged(tmp_path):
+    """The shipped 0-9 model, with its 6 moved halfway to its 7."""
+    run = pellucid.load(shutil.copytree(ZOO / "max-1digit", tmp_path / "run"))
+    with torch.no_grad():
+        run.model.embed.weight[6].lerp_(run.model.embed.weight[7], 0.5)
+    run.save_weights()
+    return run
+
+
+def essentials(verdict):
+    return verdict.checked, verdict.failures, verdict.min_margin, verdict.map
+
+
+def test_the_failure_count_equals_an_independent_one(damaged, tmp_path, cli):
+    pellucid.export(damaged, "puzzle", tmp_path / "puzzle")
+    weights = read_weights(tmp_path / "puzzle")
+    ran = cli("verify", damaged.folder, "--json")
+    assert (ran.status, ran.json["method"], ran.json["checked"]) == (1, "exhaustive", 100_000)
+    assert 0 < ran.json["failures"] == count_failures(weights)
+    worst = ran.json["counterexamples"][0]
+    assert worst["margin"] == pytest.approx(ran.json["min_margin"], abs=1e-4)
+    assert worst["expected"] == max(worst["input"])
+    assert worst["got"] == last_logits(weights, [prompt(worst["input"], 1)]).argmax()
+
+
+def test_a_missing_eos_is_counted_apart():
+    run = pellucid.load("zoo:max-1digit")
+    with torch.no_grad():
+        run.model.unembed.weight[13] = run.model.unembed.weight[12]  # A tie, which EOS loses.
+    verdict = pellucid.verify(run)
+    assert (verdict.failures, verdict.flaws) == (0, {"missing EOS": 100_000})
+
+
+def test_a_special_token_that_wins_is_a_failure():
+    run = pellucid.load("zoo:max-1digit")
+    with torch.no_grad():
+        run.model.unembed.weight[11] = 2 * run.model.unembed.weight[0]
+    assert pellucid.verify(run).counterexamples[0].got == "SEP"
+
+
+def test_logits_that_are_not_numbers_are_never_right():
+    run = pellucid.load("zoo:max-1digit")
+    with torch.no_grad():
+        run.model.unembed.weight[0, 0] = torch.nan
+    assert pellucid.verify(run).failures == 100_000
+
+
+def test_shards_merge_and_a_killed_pass_goes_on(damaged, monkeypatch):
+    whole, real, calls = pellucid.verify(damaged), PlainChecker.tally, []
+
+    def tally(self, prefixes):
+        calls.append(len(prefixes))
+        if len(calls) == 6:
+            raise KeyboardInterrupt
+        return real(self, prefixes)
+
+    monkeypatch.setattr(PlainChecker, "tally", tally)
+    shard = pellucid.verify(damaged, shard="2/3")
+    assert shard.checked == 30_000
+    assert shard.headline.startswith("Partial")
+    with pytest.raises(KeyboardInterrupt):
+        pellucid.verify(damaged)
+    assert essentials(pellucid.verify(damaged)) == essentials(whole)
+    assert len(calls) == 10 + 1  # Only the part that was killed was begun twice.
+
+
+def test_a_fraction_is_never_called_verified():
+    verdict = pellucid.verify("zoo:max-1digit", fraction=0.2)
+    assert (verdict.checked, verdict.complete) == (20_000, False)
+    assert "Verified" not in str(verdict)
+
+
+def test_a_verdict_belongs_to_its_weights(damaged):
+    assert damaged.result("verdict-complete", Verdict) is None  # The shipped one is not ours.
+    first = known_verdict(damaged)
+    assert damaged.result("verdict-complete", Verdict) == first
+    with torch.no_grad():
+        damaged.model.embed.weight[2] = 0
+    assert known_verdict(damaged).failures > first.failures
+
+
+def test_results_for_a_shipped_model_stay_out_of_the_package():
+    before = {path: path.stat().st_mtime_ns for path in ZOO.rglob("*")}
+    pellucid.verify("zoo:max-1digit", search=True, tries=1000)
+    assert {path: path.stat().st_mtime_ns for path in ZOO.rglob("*")} == before
+
+
+def test_search_counts_distinct_real_failures(damaged):
+    found = pellucid.verify(damaged, search=True, tries=60_000, seconds=600)
+    assert 100 <= found.failures <= pellucid.verify(damaged).failures
+    inputs = np.array([example.input for example in found.counterexamples])
+    assert len(np.unique(inputs, axis=0)) == len(inputs)
+    assert all(
+        a != max(x)
+        for x, a in zip(inputs, damaged.task.answers(damaged.model, inputs), strict=True)
+    )
+
+
+def test_finding_nothing_is_not_verification(cli):
+    ran = cli("verify", "zoo:max-2digit", "--search", "--tries", 5000)
+    assert ran.status == 0
+    assert "None found" in ran.out
+    assert "verified" not in ran.out.lower()
+
+
+def test_a_domain_too_large_to_enumerate_is_searched_and_says_so(tmp_path):
+    run = pellucid.train("max-1digit", out=tmp_path, steps=0, settings={"task.length": 20})
+    verdict = pellucid.verify(run, tries=300)
+    assert (verdict.method, verdict.failed) == ("search", True)
+    assert "cannot be proved, or run on every input" in str(verdict)
+
+
+def test_the_shipped_two_digit_model_carries_its_complete_verdict():
+    verdict = known_verdict(pellucid.load("zoo:max-2digit"))
+    assert (verdict.checked, verdict.failures, verdict.covers) == (10**10, 0, ["tens", "ones"])
