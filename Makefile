@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/core.installed
+	$(BIN)/pellucid demo
+
+test: .venv/dev.installed
+	$(BIN)/pytest
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# `make bench ONLY=mamba` runs one.
+ONLY ?= max_of_list verification mechanism modmul transformer mamba patching judge
+bench: .venv/dev.installed .venv/bench.installed
+	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit; done
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/core.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable .
+	touch $@
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable ".[$*]"
+	touch $@
