@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from torch_judge.tasks import get_task
 
-import pellucid
 from pellucid import MultiHeadAttention
+from pellucid.core.taps import Cache
 
 
 @pytest.mark.parametrize("index", range(6))
@@ -36,7 +36,7 @@ def test_outputs_and_gradients_match_pytorchs(queries, keys, causal, tapped, tra
     ]
     mask = torch.ones(queries, keys, dtype=torch.bool).triu(1) if causal else None
     expected, _ = torch.func.functional_call(theirs, weights, tuple(inputs), {"attn_mask": mask})
-    actual = ours(*inputs, tap=pellucid.Cache()) if tapped else ours(*inputs)
+    actual = ours(*inputs, tap=Cache()) if tapped else ours(*inputs)
     torch.testing.assert_close(actual, expected)
 
     pull, leaves = torch.randn_like(actual), [*inputs, *ours.parameters()]

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import pellucid
+from pellucid.core.taps import Cache
 
 
 def test_the_two_digit_report_finds_the_mechanism(tmp_path):
@@ -47,7 +48,7 @@ def digits_report(tmp_path_factory):
 @pytest.mark.browser
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 390)])
 def test_hovering_shows_the_models_own_attention(digits_report, open_page, scheme, width):
-    run, cache = pellucid.load("zoo:max-1digit"), pellucid.Cache("*.pattern")
+    run, cache = pellucid.load("zoo:max-1digit"), Cache("*.pattern")
     with torch.no_grad():
         run.model(run.task.encode([[4, 0, 8, 8, 6]]), tap=cache)
     page = open_page(digits_report, scheme, width)

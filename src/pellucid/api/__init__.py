@@ -8,12 +8,10 @@ from pellucid.api.training import demo, resume, train
 from pellucid.api.using import evaluate, explain, predict, verify
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
-from pellucid.core.taps import Cache, Edit, Tap
+from pellucid.core.taps import Tap
 from pellucid.layers.attention import MultiHeadAttention
 
 __all__ = [
-    "Cache",
-    "Edit",
     "InputError",
     "MultiHeadAttention",
     "Run",
