@@ -120,6 +120,11 @@ class Searchable(Checkable, Protocol):
     def mutate(self, inputs: Inputs, rng: np.random.Generator) -> Inputs:
         """A valid neighbour of each input."""
 
+
+@runtime_checkable
+class Guidable(Searchable, Protocol):
+    """A task that can train on what the search finds."""
+
     def batch(self, inputs: Inputs) -> Batch:
         """The inputs as a training batch."""
 

@@ -66,7 +66,9 @@ class Verdict(Result):
     def headline(self) -> str:
         failures = f"{self.failures:,} failure{'s' * (self.failures != 1)}"
         if self.method == "proof":
-            return f"Refuted: not {self.claim}" if self.failed else f"Proved: {self.claim}"
+            if self.counterexamples:
+                return f"Refuted: not {self.claim}"
+            return f"{'Not proved' if self.failed else 'Proved'}: {self.claim}"
         if self.method == "search":
             if self.failed:
                 return f"Search found {failures} in {self.checked:,} tries"

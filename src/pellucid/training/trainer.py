@@ -20,7 +20,7 @@ from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.run import CHECKPOINT, Run, set_weights
-from pellucid.core.task import Batch, Inputs, Reviewing, Searchable
+from pellucid.core.task import Batch, Guidable, Inputs, Reviewing
 from pellucid.training.interrupts import deferred_interrupt
 from pellucid.training.logbook import Log, logbook
 from pellucid.training.optimizer import Optimizer, schedule
@@ -54,9 +54,9 @@ class Trainer:
         self.run = run
         self.task = run.task
         self.settings = run.recipe.train
-        self.searched = self.task if isinstance(self.task, Searchable) else None
+        self.searched = self.task if isinstance(self.task, Guidable) else None
         if self.settings.hard_share and not self.searched:
-            raise InputError("this task has no counterexample search; set --train.hard_share 0")
+            raise InputError("this task cannot train on counterexamples; set --train.hard_share 0")
         self.device = pick_device(device)
         self.model = run.model.to(self.device)
         self.optimizer = Optimizer(self.model, self.settings)
@@ -193,6 +193,8 @@ class Trainer:
             state.attempt_began = state.step
         else:
             state.finished = advice == "done" or spent
+            if advice == "restart" and (spent or state.step == self.settings.steps):
+                say("The steps are spent and the goal was not reached; try more --steps.")
 
     def _require_finite(self, finite: bool) -> None:
         if not finite:
