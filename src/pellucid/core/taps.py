@@ -35,6 +35,10 @@ class Tap(ABC):
         """This tap, then another on its result."""
         return _Chained(self, then)
 
+    def links(self) -> list["Tap"]:
+        """The taps that were added to make this one, for a layer that has work between them."""
+        return [self]
+
 
 class Cache(Tap):
     """Keeps the activations whose names match any of the patterns, such as `*.attn.pattern`."""
@@ -88,6 +92,9 @@ class _Scoped(Tap):
     def visit(self, name: str, value: Tensor, axes: Axes) -> Tensor:
         return self.outer.visit(self.prefix + name, value, axes)
 
+    def links(self) -> list[Tap]:
+        return [_Scoped(link, self.prefix) for link in self.outer.links()]
+
 
 @dataclass(frozen=True)
 class _Chained(Tap):
@@ -102,6 +109,9 @@ class _Chained(Tap):
             if tap.wants(name):
                 value = tap.visit(name, value, axes)
         return value
+
+    def links(self) -> list[Tap]:
+        return self.first.links() + self.second.links()
 
 
 NO_TAP: Tap = _Nothing()

@@ -52,12 +52,14 @@ def selective_scan(
     delta = tap("delta", delta, PER_CHANNEL)
     start = x.new_zeros(len(x), *A.shape) if initial is None else initial
 
-    def run(correct: _Correction = lambda _, state: state) -> Iterator[Tensor]:
+    def run(*corrections: _Correction) -> Iterator[Tensor]:
         state = start
         per_position = (t.unbind(1) for t in (delta[:, :, None], x[:, :, None], B[..., None]))
         for t, (delta_t, x_t, B_t) in enumerate(zip(*per_position, strict=True)):
             # Equations 2a and 4, with B discretised as delta * B, as the authors do.
-            state = correct(t, torch.exp(delta_t * A) * state + delta_t * x_t * B_t)
+            state = torch.exp(delta_t * A) * state + delta_t * x_t * B_t
+            for correct in corrections:
+                state = correct(t, state)
             yield state
 
     readings = []
@@ -69,19 +71,23 @@ def selective_scan(
 
 
 def _tapped_states(run: Callable[..., Iterator[Tensor]], tap: Tap) -> Iterable[Tensor]:
-    """Show the tap all the states at once, and then run again so that its edits carry forward.
-
-    An entry that the tap changed is held at its new value. Every other entry follows from the
-    position before it.
-    """
+    """Show each link of the tap all the states, with the earlier links' edits carried forward."""
+    corrections = []
     states = torch.stack(list(run()), dim=1)
-    shown = states.mT
-    returned = tap("state", shown, "batch position channel state")
-    if returned is shown and not shown.requires_grad:
-        return states.unbind(1)
-    returned = returned.mT
-    edited, wanted = (returned != states).unbind(1), returned.unbind(1)
+    for link in tap.links():
+        if link.wants("state"):
+            shown = states.mT
+            returned = link("state", shown, "batch position channel state")
+            if returned is not shown or shown.requires_grad:
+                corrections.append(_holding(states, returned.mT))
+                states = torch.stack(list(run(*corrections)), dim=1)
+    return states.unbind(1)
+
+
+def _holding(old: Tensor, new: Tensor) -> _Correction:
+    """Holds each changed entry at its new value. The others follow from the position before."""
+    edited, wanted = (new != old).unbind(1), new.unbind(1)
     # This is zero wherever it is used. It gives the tap's tensor the whole of a state's
     # gradient, the part through later positions included.
-    nudge = (returned - states).unbind(1)
-    return run(lambda t, state: torch.where(edited[t], wanted[t], state + nudge[t]))
+    nudge = (new - old).unbind(1)
+    return lambda t, state: torch.where(edited[t], wanted[t], state + nudge[t])
