@@ -44,3 +44,13 @@ def test_masked_padding_on_the_left_changes_nothing(length):
     results = [ours(x, x, x, score_bias=padding)[:, 3:], ours(*[x[:, 3:]] * 3)]
     torch.testing.assert_close(*results)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), ours.parameters()) for y in results))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_boolean_bias_is_a_mask_on_every_path(causal):
+    ours, theirs = pair(causal)
+    x, seen = torch.randn(2, 9, 32).double(), (torch.rand(9, 9) < 0.5).fill_diagonal_(True)
+    expected = theirs(x, x, x, attn_mask=~(seen.tril() if causal else seen))[0]
+    for tap in (NO_TAP, Cache()):
+        with torch.no_grad():
+            torch.testing.assert_close(ours(x, x, x, score_bias=seen, tap=tap), expected)

@@ -63,22 +63,27 @@ class MultiHeadAttention(nn.Module):
     ) -> Tensor:
         """Map `(batch, query, d_model)` to the same shape, given `(batch, key, d_model)` twice.
 
-        `score_bias` broadcasts to `(batch, head, query, key)`; minus infinity masks a key.
+        `score_bias` broadcasts to `(batch, head, query, key)`; minus infinity masks a key, and so
+        does False in a boolean one.
         With `memory`, the keys and values of earlier calls come before these.
         """
         q = tap("q", self._split(self.W_q(Q)), _PER_HEAD)
+        if score_bias is not None and score_bias.dtype == torch.bool:
+            score_bias = q.new_zeros(score_bias.shape).masked_fill(~score_bias, -torch.inf)
         plain = score_bias is None and memory is None and not (self.training or q.requires_grad)
         if plain and self._one_query(q, K) and not any(map(tap.wants, _KEY_SITES)):
             return self._merge(tap("z", self._attend_unprojected(q, K, V), _PER_HEAD), tap)
         k = tap("k", self._split(self.W_k(K)), _PER_HEAD)
         v = tap("v", self._split(self.W_v(V)), _PER_HEAD)
+        if memory is not None and self in memory.kept:
+            k, v = (torch.cat(both, -3) for both in zip(memory.kept[self], (k, v), strict=True))
+        z = self._attend(
+            q.transpose(-3, -2), k.transpose(-3, -2), v.transpose(-3, -2), score_bias, tap
+        )
+        output = self._merge(tap("z", z.transpose(-3, -2), _PER_HEAD), tap)
         if memory is not None:
-            if self in memory.kept:
-                k, v = (torch.cat(both, -3) for both in zip(memory.kept[self], (k, v), strict=True))
             memory.kept[self] = (k, v)
-        q, k, v = (x.transpose(-3, -2) for x in (q, k, v))
-        z = self._attend(q, k, v, score_bias, tap)
-        return self._merge(tap("z", z.transpose(-3, -2), _PER_HEAD), tap)
+        return output
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, tap: Tap) -> Tensor:
         queries, keys = q.shape[-2], k.shape[-2]
