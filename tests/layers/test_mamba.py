@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from pellucid.core.errors import InputError
 from pellucid.core.taps import Cache, Edit
 from pellucid.layers import MambaMixer, Memory, mamba
 
@@ -116,3 +117,36 @@ def test_torch_compile_sees_one_graph(mixer, x):
     compiled = torch.compile(mixer, fullgraph=True, backend="aot_eager")
     close = (torch.autograd.grad(m(x).sin().sum(), mixer.parameters()) for m in (compiled, mixer))
     torch.testing.assert_close(*close)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_each_link_of_a_tap_sees_what_the_earlier_ones_led_to(mixer, x, gradients):
+    clean, edited, restored = Cache("*state", "*y"), Cache("*state"), Cache("*y")
+    zero = Edit("ssm.state", at(3, torch.zeros_like))
+    with torch.set_grad_enabled(gradients):
+        mixer(x, tap=clean.scope("ssm"))
+        restore = Edit("ssm.state", at(5, lambda _: clean["ssm.state"][:, 5]))
+        mixer(x, tap=(zero + edited + restore + restored).scope("ssm"))
+    moved = (edited["ssm.state"] - clean["ssm.state"]).abs().amax((0, 2, 3)) > 0
+    assert moved.tolist() == [False] * 3 + [True] * 17
+    moved = (restored["ssm.y"] - clean["ssm.y"]).abs().amax((0, 2)) > 0
+    assert moved.nonzero().tolist() == [[3], [4]]
+
+
+def test_the_gradient_through_two_edits_of_the_state_is_right(mixer, x):
+    tap = Edit("state", at(1, lambda state: 2 * state)) + Cache() + Edit("state", at(3, torch.sin))
+    mixer, x = mixer.double(), x[:1, :5].double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda x: mixer(x, tap=tap), x, fast_mode=True)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_second_derivative_needs_float64(mixer, x, training):
+    mixer, x = mixer.train(training), x[:1, :3]
+    with pytest.raises(InputError, match=r"model\.double\(\)"):
+        torch.autograd.functional.hessian(lambda x: (x + mixer(x)).square().sum(), x)
+    assert torch.autograd.gradgradcheck(mixer.double(), x.double().requires_grad_(), fast_mode=True)
+
+
+def test_an_input_without_a_batch_is_refused(mixer, x):
+    with pytest.raises(InputError, match=r"x\[None\]"):
+        mixer(x[0])

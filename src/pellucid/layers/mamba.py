@@ -68,6 +68,11 @@ class MambaMixer(nn.Module):
 
     def forward(self, x: Tensor, *, memory: Memory | None = None, tap: Tap = NO_TAP) -> Tensor:
         """With `memory`, `x` continues the sequences that were last passed with it."""
+        if x.ndim != 3:
+            raise InputError(
+                f"Mamba reads (batch, position, d_model), not {tuple(x.shape)}; "
+                "for one sequence, pass x[None]"
+            )
         if memory is None and tap is NO_TAP and self._trains_in_one_piece(x):
             return self._in_one_piece(x)
         earlier, state = memory.kept.get(self, (None, None)) if memory else (None, None)
@@ -86,9 +91,10 @@ class MambaMixer(nn.Module):
         step = (self.W_step.weight.T, self.W_step.bias)
         operands = Operands(mixed, gate, self.step_norm(step_code), B, C, *step, self.A.T, self.D)
         gated, state = selective_scan(operands, state, keep_state=memory is not None, tap=tap)
+        output = self.W_out(tap("gated", gated, PER_CHANNEL))
         if memory is not None and state is not None:
             memory.kept[self] = (inputs[:, -self.conv.kernel_size[0] :].clone(), state)
-        return self.W_out(tap("gated", gated, PER_CHANNEL))
+        return output
 
     def _in_one_piece(self, x: Tensor) -> Tensor:
         from pellucid.layers.scan.cpu_mixer import Mixer  # Numba is slow to import.

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pellucid.core.kernels import thread_count
 from pellucid.core.lanes import LANES, arrays
 from pellucid.layers.scan.cpu import scan, unscan
 from pellucid.layers.scan.cpu_conv import convolve, unconvolve
 from pellucid.layers.scan.cpu_product import project, unproject
+from pellucid.layers.scan.operators import first_order
 from pellucid.layers.scan.reference import CHUNK, Operands
 
 
@@ -54,7 +54,7 @@ class Mixer(torch.autograd.Function):
         return torch.from_numpy(linear(gated, W_out))
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, ...]:
         x, inputs, gated, checkpoints, *rest = arrays(*ctx.saved_tensors[:9])
         W_in, W_gate, W_select, W_out, filters, conv_bias, initial, parameters = ctx.constants

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from pellucid.core.errors import InputError
 from pellucid.layers.scan.reference import CHUNK, Operands
 
 SCAN_KERNELS = {"cpu": "cpu", "cuda": "gpu"}
@@ -113,6 +113,23 @@ def causal_conv_backward(d_out: Tensor, *args: Tensor) -> list[Tensor]:
     return [gradient.to(arg.dtype) for gradient, arg in zip(gradients, args, strict=True)]
 
 
+def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """A backward pass that refuses to be recorded for a second one.
+
+    PyTorch's `once_differentiable` raises only in `backward()`; `autograd.grad` would go on, and
+    leave out the kernel's share of the second derivative.
+    """
+
+    def checked(*args: Any) -> Any:
+        if torch.is_grad_enabled():
+            raise InputError(
+                "Mamba's kernels have no second derivative; for create_graph, use model.double()"
+            )
+        return backward(*args)
+
+    return checked
+
+
 def _save_scan(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
@@ -121,13 +138,11 @@ def _save_scan(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
 
 torch.library.register_autograd(
     selective_scan,
-    once_differentiable(
-        lambda ctx, d_out, _: (*selective_scan_backward(d_out, *ctx.saved_tensors), None)
-    ),
+    first_order(lambda ctx, d_out, _: (*selective_scan_backward(d_out, *ctx.saved_tensors), None)),
     setup_context=_save_scan,
 )
 torch.library.register_autograd(
     causal_conv,
-    once_differentiable(lambda ctx, d_out: tuple(causal_conv_backward(d_out, *ctx.saved_tensors))),
+    first_order(lambda ctx, d_out: tuple(causal_conv_backward(d_out, *ctx.saved_tensors))),
     setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
 )
