@@ -142,3 +142,13 @@ def test_the_balance_loss_is_added_for_training(tokens):
 def test_settings_that_cannot_work_are_refused(settings, words):
     with pytest.raises(InputError, match=words):
         build(**settings)
+
+
+@pytest.mark.parametrize("site", ["blocks.1.resid_pre", "blocks.2.resid_post"])
+@torch.no_grad()
+def test_a_call_that_raises_leaves_the_memory_as_it_was(model, tokens, site):
+    memory = Memory()
+    model(tokens[:, :3], memory=memory)
+    with pytest.raises(ZeroDivisionError):
+        model(tokens[:, 3:4], memory=memory, tap=Edit(site, lambda x: 1 / 0))
+    close(model(tokens[:, 3:5], memory=memory), model(tokens[:, :5])[:, 3:])

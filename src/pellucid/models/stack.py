@@ -133,8 +133,10 @@ class Stack(nn.Module):
     ) -> Tensor:
         """With `last`, the final block and the logits cover only that many final positions.
 
-        With `memory`, the tokens continue the sequences that were last passed with it.
+        With `memory`, the tokens continue the sequences that were last passed with it. A call
+        that raises leaves it as it was.
         """
+        draft = memory.copy() if memory else None
         start = memory.length if memory else 0
         stop = start + tokens.shape[-1]
         x = tap("embed", self.embed(tokens), RESIDUAL)
@@ -143,10 +145,11 @@ class Stack(nn.Module):
             x = x + tap("pos_embed", self.pos_embed.weight[start:stop].expand_as(x), RESIDUAL)
         for index, block in enumerate(self.blocks):
             wanted = last if index == len(self.blocks) - 1 else None
-            x = block(x, last=wanted, memory=memory, tap=tap.scope(f"blocks.{index}"))
-        if memory is not None:
-            memory.length = stop
-        return self.unembed(self.ln_final(x, tap=tap.scope("ln_final")))
+            x = block(x, last=wanted, memory=draft, tap=tap.scope(f"blocks.{index}"))
+        logits = self.unembed(self.ln_final(x, tap=tap.scope("ln_final")))
+        if memory and draft:
+            memory.length, memory.kept = stop, draft.kept
+        return logits
 
     @torch.no_grad()
     def generate(
