@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from pellucid import interp
 from pellucid.core.errors import InputError
+from pellucid.interp import weights
 
 METRIC = interp.logit(3)
 
@@ -61,6 +62,13 @@ def test_an_unknown_site_suggests_the_nearest(build, prompts, site, nearest):
         (lambda m, x: interp.ablate(m, "z", "mean", reference=x[:, :3])(x), "length of 6"),
         (lambda m, x: interp.ablate(m, "z", x[:, :3])(x), "equal length"),
         (lambda m, x: interp.steer(m, "resid_pre", torch.ones(3))(x), "do not fit"),
+        (lambda m, x: interp.steer(m, "resid_pre", torch.ones(10, 16))(x.repeat(2, 1)), "not fit"),
+        (lambda m, x: interp.replace(m, "z", torch.ones(10, 4, 4))(x.repeat(2, 1)), "not fit"),
+        (lambda m, x: interp.ablate(m, "z")(torch.tensor([[1, 2, -1]])), "no padding"),
+        (lambda m, x: interp.patch(m, x, [], METRIC, source="zero"), "names no site"),
+        (lambda m, x: interp.cache(m, x, 0), "names no site"),
+        (lambda m, x: interp.logit("7"), "takes numbers"),
+        (lambda m, x: interp.logit_difference(1, ["7"]), "takes numbers"),
         (lambda m, x: interp.cache(m, [[1, 11]]), "no token 11"),
         (lambda m, x: interp.cache(m, [[1, -1, 2]]), "gap"),
         (lambda m, x: interp.cache(m, []), "no prompts"),
@@ -195,3 +203,51 @@ def test_a_cache_of_padded_prompts_can_be_put_back(gpt):
     patched = interp.replace(gpt, "1.resid_pre", theirs["1.resid_pre"])
     logits = interp.cache(patched, ragged, "logits")["logits"]
     assert_close(logits.values, theirs["logits"].values, equal_nan=True)
+
+
+def test_values_may_differ_by_prompt_or_by_position(gpt, prompts):
+    clean = interp.cache(gpt, prompts, "1.resid_pre")["1.resid_pre"].values
+    for shape in [(5, 1, 16), (6, 16), (1, 8, 16)]:
+        values = torch.randn(shape, dtype=torch.float64)
+        steered = interp.cache(interp.steer(gpt, "1.resid_pre", values), prompts, "1.resid_pre")
+        assert_close(steered["1.resid_pre"].values, clean + values[..., :6, :])
+
+
+@pytest.mark.parametrize("source", ["mean", "resample"])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_one_prompt_is_not_its_own_reference(gpt, prompts, others, source, copies):
+    alike = prompts[:1].repeat(copies, 1)
+    for tool in (interp.patch, interp.attribution_patch, interp.path_patch):
+        with pytest.raises(InputError, match="reference="):
+            tool(gpt, alike, "1.attn.v", METRIC, source=source)
+        swept = tool(gpt, alike, "1.attn.v", METRIC, source=source, reference=others)
+        assert swept.effect().values.abs().max() > 1e-3
+    with pytest.raises(InputError, match="reference="):
+        interp.find_circuit(gpt, alike, source=source)
+
+
+@pytest.mark.parametrize("tool", [interp.patch, interp.attribution_patch])
+def test_a_sweep_has_no_cells_past_the_end_of_a_prompt(gpt, tool):
+    swept = tool(gpt, [[1, 2], [1, 2, 3]], "0.attn.z", METRIC, source="zero", over="batch position")
+    assert swept.values.isnan().tolist() == [[False, False, True], [False] * 3]
+
+
+def test_the_listed_sites_can_be_cached(model, prompts):
+    listed = interp.sites(model)
+    assert {
+        name: v.axes for name, v in interp.cache(model, prompts, list(listed)).items()
+    } == listed
+
+
+def test_the_cached_states_of_an_edited_model_are_those_that_it_reads(build, prompts):
+    model = build("mamba")
+    kept = interp.cache(interp.ablate(model, "0.ssm.state", position=2), prompts, "0.ssm.*")
+    state, C, x, y = (kept[f"0.ssm.{name}"].values for name in ("state", "C", "post_conv", "y"))
+    assert_close((state * C[:, :, None]).sum(-1) + model.blocks[0].ssm.D * x, y)
+
+
+def test_looking_up_a_weight_views_no_other_layer(gpt, monkeypatch):
+    viewed, views = [], weights._block_views
+    monkeypatch.setattr(weights, "_block_views", lambda block: viewed.append(block) or views(block))
+    interp.Weights(gpt)["blocks.1.attn.W_Q"]
+    assert viewed == [gpt.blocks[1]]

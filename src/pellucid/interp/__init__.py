@@ -5,6 +5,7 @@ Each takes a run or a model first, then prompts, and returns a value that draws 
 
 from pellucid.interp.activations import (
     Activations,
+    SiteAxes,
     TopInputs,
     cache,
     mean_activations,
@@ -27,6 +28,7 @@ __all__ = [
     "Circuit",
     "Labelled",
     "Metric",
+    "SiteAxes",
     "Subject",
     "TopInputs",
     "Weights",

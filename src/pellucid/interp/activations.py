@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
+from pellucid.core.taps import Axes
 from pellucid.interp.labelled import Index, Labelled
-from pellucid.interp.naming import axis_of, corner, find, stacked
+from pellucid.interp.naming import Sites, axis_of, corner, find, stacked
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 from pellucid.report import Table
@@ -41,15 +42,25 @@ class Activations(Mapping[str, Labelled]):
         return shape_table({name: value.shape for name, value in self.items()})._repr_html_()
 
 
-def sites(model: ModelLike, prompts: PromptsLike = None) -> Table:
+class SiteAxes(dict[str, Axes]):
+    """Each site's axes, by its name, in the order in which the sites fire."""
+
+    def chart(self) -> Table:
+        return Table(["site", "axes"], [[name, " ".join(axes)] for name, axes in self.items()])
+
+    def _repr_html_(self) -> str:
+        return self.chart()._repr_html_()
+
+
+def sites(model: ModelLike, prompts: PromptsLike = None) -> SiteAxes:
     """Every site and its axes. Only a model that is not a stack needs a prompt for this."""
     subject = Subject.of(model)
     found = subject.survey(None if prompts is None else subject.prompts(prompts).longest)
-    return Table(["site", "axes"], [[site.name, " ".join(site.axes)] for site in found.values()])
+    return SiteAxes({name: site.axes for name, site in found.items()})
 
 
 def cache(
-    model: ModelLike, prompts: PromptsLike, *sites: str, budget: float = BUDGET, **where: Index
+    model: ModelLike, prompts: PromptsLike, *sites: Sites, budget: float = BUDGET, **where: Index
 ) -> Activations:
     """These sites' activations, or all. `where` keeps only some places: `position=-1`.
 
@@ -66,7 +77,7 @@ def cache(
 
 
 def mean_activations(
-    model: ModelLike, prompts: PromptsLike, *sites: str, budget: float = BUDGET, **where: Index
+    model: ModelLike, prompts: PromptsLike, *sites: Sites, budget: float = BUDGET, **where: Index
 ) -> Activations:
     """As `cache`, but averaged over the prompts: at each position, over those that reach it."""
     reading = _Reading(model, prompts, sites or ["*"], where)
@@ -160,7 +171,7 @@ class _Reading:
         self,
         model: ModelLike,
         prompts: PromptsLike,
-        patterns: Sequence[str],
+        patterns: Sequence[Sites],
         where: Mapping[str, Index],
     ) -> None:
         if "batch" in where:

@@ -73,8 +73,7 @@ def find_circuit(
     subject = Subject.of(model)
     everything = parts(subject.require_stack("circuit discovery"), embeddings=False)
     given, sites = subject.prompts(prompts), list(dict.fromkeys(p.site for p in everything))
-    others = given if reference is None else subject.prompts(reference)
-    draw = Source(subject, source, sites, others, seed, budget)
+    draw = Source(subject, source, sites, given, reference, seed, budget)
     judge = _Judge(subject, given, draw, everything, metric, last, budget)
 
     dropped: list[Part] = []

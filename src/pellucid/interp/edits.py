@@ -9,12 +9,11 @@ from torch import Tensor
 from pellucid.core.errors import InputError
 from pellucid.core.taps import Axes, Tap
 from pellucid.interp.labelled import Index, Labelled
-from pellucid.interp.naming import TIME_AXES, axis_of, find, region, spread
+from pellucid.interp.naming import TIME_AXES, Sites, axis_of, find, region, spread
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike
 from pellucid.interp.sources import Source, SourceLike, fitted
 from pellucid.interp.subject import ModelLike, Subject
 
-Sites = str | Sequence[str]
 _Rewrite = Callable[[str, Tensor, Axes], Tensor]
 
 
@@ -51,7 +50,7 @@ def ablate(
     others = None if reference is None else subject.prompts(reference)
 
     def bind(names: list[str]) -> Callable[[Chunk], _Rewrite]:
-        draw = Source(subject, source, names, others, seed, budget)
+        draw = Source(subject, source, names, None, others, seed, budget)
         return lambda chunk: overwriting(draw(chunk))
 
     return _edited(subject, site, where, bind, others.longest if others else None)
@@ -61,7 +60,8 @@ def steer(model: ModelLike, site: Sites, vector: Tensor | Labelled, **where: Ind
     """The model with a vector added: `steer(model, "2.resid_post", direction, position=-1)`.
 
     A tensor broadcasts against the site's axes, less those that `where` fixes at one place.
-    A `Labelled` is matched by its axes' names. Either may have a row for each prompt.
+    A `Labelled` is matched by its axes' names. Either may have a batch axis, with a row for each
+    prompt: `(batch, 1, d_model)` for all positions.
     """
     return _with_values(model, site, vector, where, torch.add)
 
@@ -126,13 +126,17 @@ def _with_values(
 ) -> Subject:
     def on(chunk: Chunk) -> _Rewrite:
         def rewrite(name: str, value: Tensor, axes: Axes) -> Tensor:
-            new = chunk.share_of(_aligned(given, name, axes, where), f"the edit of {name}")
-            # Values made for longer prompts serve a shorter one with their first positions.
-            timed = zip(axes, value.shape, strict=True)
-            new = new[tuple(slice(size if axis in TIME_AXES else None) for axis, size in timed)]
+            aligned, unambiguous = _aligned(given, name, axes, where)
+            new = chunk.share_of(aligned, f"the edit of {name}")
+            if unambiguous:  # Values made for longer prompts serve with their first positions.
+                timed = zip(axes, value.shape, strict=True)
+                new = new[tuple(slice(size if axis in TIME_AXES else None) for axis, size in timed)]
             if any(n not in (1, size) for n, size in zip(new.shape, value.shape, strict=True)):
                 sizes = ", ".join(f"{a} {n}" for a, n in zip(axes, value.shape, strict=True))
-                raise InputError(f"values of shape {tuple(new.shape)} do not fit {name} ({sizes})")
+                raise InputError(
+                    f"values read as {tuple(aligned.shape)} do not fit {name} ({sizes}); give "
+                    "them all of those axes, with a size of 1 along any that they are the same on"
+                )
             return combine(value, new.to(value))
 
         return rewrite
@@ -140,8 +144,14 @@ def _with_values(
     return _edited(Subject.of(model), site, where, lambda names: on)
 
 
-def _aligned(given: Tensor | Labelled, site: str, axes: Axes, where: Mapping[str, Index]) -> Tensor:
-    """The values with the site's axes, in its order, and a size of one along those they lack."""
+def _aligned(
+    given: Tensor | Labelled, site: str, axes: Axes, where: Mapping[str, Index]
+) -> tuple[Tensor, bool]:
+    """The values with the site's axes, in its order, and a size of one along those they lack.
+
+    Also whether that reading is sure: in a tensor with too few axes, rows that were meant for the
+    prompts fall on the positions.
+    """
     if isinstance(given, Labelled):
         values, dims = given.values, [axis_of(axes, axis, site) for axis in given.axes]
     else:
@@ -152,4 +162,4 @@ def _aligned(given: Tensor | Labelled, site: str, axes: Axes, where: Mapping[str
         if values.ndim > len(dims):
             raise InputError(f"the values have more axes than {site}: {' '.join(axes)}")
         dims = dims[len(dims) - values.ndim :]
-    return spread(values, dims, len(axes))
+    return spread(values, dims, len(axes)), isinstance(given, Labelled) or 0 in dims

@@ -28,7 +28,12 @@ class Metric:
         if last is not None and last < 1:
             raise InputError("a metric's position counts back from the end; use -1, -2, ...")
         self.score, self.last, self.name = score, last, name
-        self.data = [torch.atleast_1d(torch.as_tensor(values)) for values in data]
+        try:
+            self.data = [torch.atleast_1d(torch.as_tensor(values)) for values in data]
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(
+                f"the {name} takes numbers; for a token's, use task.output_vocabulary.index(label)"
+            ) from None
         self._checked = score in (_pick, _difference, _log_probability)
 
     @classmethod

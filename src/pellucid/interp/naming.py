@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -20,6 +20,8 @@ LOGITS = "logits"
 
 TIME_AXES = ("position", "query", "key")
 _LAYERED = re.compile(r"blocks\.(\d+)\.(.+)")
+
+Sites = str | Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,10 @@ def matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"*.{pattern}")
 
 
-def find(patterns: str | Sequence[str], known: Iterable[str], kind: str = "site") -> list[str]:
+def find(patterns: Sites | Sequence[Sites], known: Iterable[str], kind: str = "site") -> list[str]:
     """The known names that match, in their own order. Every pattern must match some."""
     names, found = list(known), set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+    for pattern in _listed(patterns, kind):
         if not (matching := [name for name in names if matches(name, pattern)]):
             # Suggest a name that is spelled out as far as the user's was.
             words = pattern.count(".") + 1
@@ -72,6 +74,14 @@ def find(patterns: str | Sequence[str], known: Iterable[str], kind: str = "site"
             raise unknown(kind, pattern, dict.fromkeys(endings))
         found.update(matching)
     return [name for name in names if name in found]
+
+
+def _listed(patterns: Any, kind: str) -> list[str]:
+    if isinstance(patterns, str):
+        return [patterns]
+    if not isinstance(patterns, Collection) or not len(patterns):
+        raise InputError(f"{patterns!r} names no {kind}; give a name, or a list of names")
+    return [pattern for each in patterns for pattern in _listed(each, kind)]
 
 
 def axis_of(axes: Axes, axis: str, site: str) -> int:
@@ -107,7 +117,7 @@ def corner(shape: Sequence[int], *before: Any) -> Any:
     return (*before, *(slice(size) for size in shape))
 
 
-def stacked(results: Mapping[str, Labelled], patterns: str | Sequence[str], title: str) -> Labelled:
+def stacked(results: Mapping[str, Labelled], patterns: Sites, title: str) -> Labelled:
     """Several sites' results as one, with a `site` axis for their kinds and a `layer` axis.
 
     There is no `layer` axis if a pattern names its layer, and no `site` axis for one kind.
@@ -115,7 +125,7 @@ def stacked(results: Mapping[str, Labelled], patterns: str | Sequence[str], titl
     first = next(iter(results.values()))
     if any(result.axes != first.axes for result in results.values()):
         raise InputError(f"{', '.join(list(results)[:4])} differ in their axes; ask for one kind")
-    words = ".".join([patterns] if isinstance(patterns, str) else patterns).split(".")
+    words = ".".join(_listed(patterns, "site")).split(".")
     places = {name: split(name) for name in results}
     layered = not any(map(str.isdecimal, words)) and all(p[0] is not None for p in places.values())
     if not layered:

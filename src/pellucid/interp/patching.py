@@ -10,10 +10,10 @@ from torch import Tensor
 from pellucid.core.errors import InputError
 from pellucid.core.taps import Axes
 from pellucid.interp.cells import Cells
-from pellucid.interp.edits import Rewriting, Sites
+from pellucid.interp.edits import Rewriting
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.metrics import Metric, MetricLike
-from pellucid.interp.naming import LOGITS, axis_of, corner, find, stacked
+from pellucid.interp.naming import LOGITS, Sites, axis_of, corner, find, stacked
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.interp.replay import Replay, Rerun
 from pellucid.interp.sources import Source, SourceLike
@@ -119,10 +119,12 @@ class _Sweep:
         shapes = {n: (rows, *(self.sites[n].shape[d] for d in self.dims[n])) for n in self.names}
         self.reserved = 24 * sum(map(math.prod, shapes.values()))
         self.rows_at_once(1)
-        others = self.prompts if reference is None else self.subject.prompts(reference)
-        self.source = Source(self.subject, source, self.names, others, seed, budget)
+        self.source = Source(
+            self.subject, source, self.names, self.prompts, reference, seed, budget
+        )
         self.baselines = torch.zeros(len(self.prompts), dtype=torch.float64)
-        self.effects = {name: self.baselines.new_zeros(shape) for name, shape in shapes.items()}
+        unset = math.nan if self.each_prompt else 0.0
+        self.effects = {n: self.baselines.new_full(shape, unset) for n, shape in shapes.items()}
 
     def rows_at_once(self, per_row: float) -> int:
         return rows_at_once(self.budget, self.reserved, per_row, self.prompts.longest.length)

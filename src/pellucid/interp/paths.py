@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
-from pellucid.interp.edits import Rewriting, Sites, within
+from pellucid.interp.edits import Rewriting, within
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.metrics import Metric, MetricLike
-from pellucid.interp.naming import LOGITS, find
+from pellucid.interp.naming import LOGITS, Sites, find
 from pellucid.interp.parts import parts
 from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.interp.sources import Source, SourceLike, fitted
@@ -50,8 +50,7 @@ def path_patch(
         if (streams := [s for s in readers if order.index(part.site) < order.index(s)])
     }
     sites = list(dict.fromkeys(part.site for part in senders))
-    others = given if reference is None else subject.prompts(reference)
-    draw = Source(subject, source, sites, others, seed, budget)
+    draw = Source(subject, source, sites, given, reference, seed, budget)
     per_prompt = 3 * pass_bytes(known, [*sites, *receivers])
 
     def through(chunk: Chunk, change: Tensor, streams: list[str]) -> Tensor:

@@ -28,11 +28,12 @@ class Source:
         subject: Subject,
         source: SourceLike,
         names: Sequence[str],
-        reference: Prompts | None,
+        prompts: Prompts | None,
+        reference: PromptsLike,
         seed: int,
         budget: float,
     ) -> None:
-        """`mean` and `resample` draw on the `reference` prompts."""
+        """`mean` and `resample` draw on `reference`, or else on the `prompts` under study."""
         self.subject, self.names, self.seed = subject, names, seed
         self.kind = source if isinstance(source, str) else "paired"
         if isinstance(source, str) and source not in _KINDS:
@@ -41,12 +42,17 @@ class Source:
             self.constants = dict.fromkeys(names, torch.zeros(()))
             return
         if self.kind == "paired":
-            reference = subject.prompts(source)
-        if reference is None:
-            raise InputError(f"{source} ablation draws on other prompts; pass them as `reference`")
-        self.others = reference
+            reference = source
+        elif reference is None:
+            # Prompts that are all alike would each get their own activations back.
+            if prompts is None or (prompts.inputs == prompts.inputs[0]).all():
+                raise InputError(
+                    f"{source} ablation draws on other, different prompts; pass some as reference="
+                )
+            reference = prompts
+        self.others = subject.prompts(reference)
         if self.kind == "mean":
-            means = mean_activations(subject, reference, *names, budget=budget)
+            means = mean_activations(subject, self.others, *names, budget=budget)
             self.constants = {name: means[name].values[None] for name in names}
 
     @property

@@ -15,7 +15,7 @@ from pellucid.core.run import Run
 from pellucid.core.taps import NO_TAP, Axes, Tap
 from pellucid.core.task import Tokenized
 from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, axis_of, split
-from pellucid.interp.prompts import Chunk, Prompts, PromptsLike
+from pellucid.interp.prompts import PAD, Chunk, Prompts, PromptsLike
 from pellucid.models.stack import Stack
 
 Change = Callable[[Chunk], Tap]
@@ -55,6 +55,8 @@ class Subject:
     ) -> Any:
         if "memory" in options:
             raise InputError("edits count positions from a prompt's start; pass it whole instead")
+        if self.stack and (inputs == PAD).any():
+            raise InputError('a model reads no padding; use interp.cache(model, prompts, "logits")')
         output = self.run(Chunk.whole(inputs), tap, **options)
         return output[:, -last:] if last else output
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from pellucid.core.errors import InputError, unknown
 from pellucid.interp.activations import shape_table
 from pellucid.interp.labelled import Labelled
-from pellucid.interp.naming import find, stacked
+from pellucid.interp.naming import find, split, stacked
 from pellucid.interp.parts import blocks
 from pellucid.interp.subject import ModelLike, Subject
 from pellucid.layers import MLP, Block, MultiHeadAttention, Norm
@@ -31,14 +31,16 @@ class Weights(Mapping[str, Labelled]):
         self._stack = self._subject.require_stack("viewing weights")
 
     def __getitem__(self, name: str) -> Labelled:
+        if name in (nearby := self._views(split(name)[0])):
+            return nearby[name]
         views = self._views()
         found = {whole: views[whole] for whole in find(name, views, "weight")}
-        if len(found) == 1 and (name in views or any(map(str.isdecimal, name.split(".")))):
+        if len(found) == 1 and any(map(str.isdecimal, name.split("."))):
             return next(iter(found.values()))
         return stacked(found, name, name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._views()
+        return isinstance(name, str) and name in self._views(split(name)[0])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._views())
@@ -52,11 +54,12 @@ class Weights(Mapping[str, Labelled]):
     def _repr_html_(self) -> str:
         return shape_table({name: view.shape for name, view in self._views().items()})._repr_html_()
 
-    def _views(self) -> dict[str, Labelled]:
+    def _views(self, only: int | None = None) -> dict[str, Labelled]:
+        """`only` leaves out the other layers, so that a look-up takes no longer in a deep model."""
         names = {"token": self._subject.vocabulary, "output": self._subject.output_vocabulary}
         return {
             name: Labelled(tensor.detach(), tuple(axes.split()), names, name)
-            for name, tensor, axes in _stack_views(self._stack)
+            for name, tensor, axes in _stack_views(self._stack, only)
             if tensor is not None
         }
 
@@ -157,13 +160,14 @@ def _table(subject: Subject, side: str) -> Tensor:
     return table.weight
 
 
-def _stack_views(stack: Stack) -> Iterator[_View]:
+def _stack_views(stack: Stack, only: int | None) -> Iterator[_View]:
     yield "embed.W_E", stack.embed.weight, "token d_model"
     if stack.pos_embed is not None:
         yield "pos_embed.W_pos", stack.pos_embed.weight, "position d_model"
     for layer, block in enumerate(blocks(stack)):
-        for name, tensor, axes in _block_views(block):
-            yield f"blocks.{layer}.{name}", tensor, axes
+        if only in (None, layer):
+            for name, tensor, axes in _block_views(block):
+                yield f"blocks.{layer}.{name}", tensor, axes
     yield from _norm_views("ln_final", stack.ln_final)
     yield "unembed.W_U", stack.unembed.weight.T, "d_model output"
     yield "unembed.b_U", stack.unembed.bias, "output"
