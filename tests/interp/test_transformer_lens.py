@@ -180,6 +180,10 @@ def test_a_study_gives_an_import_its_task(cli, tmp_path):
         ({"blocks.1.attn.W_K": None}, ["--activation", "gelu"], "lacks blocks.1.attn.W_K"),
         ({"unembed.b_U": torch.ones(1)}, ["--activation", "gelu"], "unembed.b_U in the shape"),
         ({"blocks.0.attn.q_norm.w": torch.ones(4)}, ["--activation", "gelu"], "no place"),
+        ({"unembed.b_U": torch.full([11], torch.nan)}, ["--activation", "gelu"], "NaN or inf"),
+        ({"unembed.b_U": torch.full([11], torch.inf)}, ["--activation", "gelu"], "NaN or inf"),
+        ({}, ["--norm", "rms"], "leave out --norm"),
+        ({}, ["--norm", "layers"], "did you mean 'layer'"),
         ({"pos_embed.W_pos": None}, [], "learned positions"),
         ({"blocks.0.attn.mask": torch.eye(9).bool()}, [], "local attention"),
         ({"embed.W_E": None}, [], "not a TransformerLens state dict"),
@@ -192,6 +196,50 @@ def test_a_file_that_cannot_be_followed_is_refused(
     torch.save({name: t for name, t in state.items() if t is not None}, tmp_path / "bare.pt")
     assert cli("import", tmp_path / "bare.pt", "--out", tmp_path / "run", *options).refused(words)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("norm", ["none", "layer", "rms"])
+def test_a_norm_without_weights_is_named_or_openly_guessed(build, prompts, cli, tmp_path, norm):
+    model, source = build("attention-only", norm=norm).float(), tmp_path / "bare.pt"
+    state = {name: view.values for name, view in interp.Weights(model).items()}
+    for name in [name for name in state if name.endswith((".w", ".b"))]:
+        state.pop(name).fill_(name.endswith(".w"))
+    torch.save(state, source)
+    guessed = cli("import", source, "--out", tmp_path / "guessed")
+    assert guessed.status == 0 and "--norm none is a guess" in guessed.err
+    assert cli("import", source, "--out", tmp_path / "guessed").refused("guessed")
+    assert cli("import", source, "--out", tmp_path / "named", "--norm", norm.upper()).err == ""
+    close(pellucid.load(tmp_path / "named").model(prompts), model(prompts))
+
+
+def test_an_export_leaves_nothing_to_guess(transformer, exported, cli, tmp_path):
+    ran = cli("import", exported(transformer), "--out", tmp_path / "run")
+    assert (ran.status, ran.err) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("key", "usual", "unusual"),
+    [
+        ("eps", 1e-5, 1e-2),
+        ("attn_scale", 2.0, 1.0),
+        ("attn_scale", -1.0, 4.0),
+        ("attn_scores_soft_cap", -1.0, 5.0),
+        ("output_logits_soft_cap", -1.0, 5.0),
+        ("final_rms", False, True),
+        ("positional_embedding_type", "standard", "shortformer"),
+    ],
+)
+def test_a_configuration_that_cannot_be_followed_is_refused(
+    gpt, exported, cli, tmp_path, key, usual, unusual
+):
+    config = exported(gpt.float()) / "config.json"
+
+    def importing(value):
+        config.write_text(json.dumps(json.loads(config.read_text()) | {key: value}))
+        return cli("import", config.parent, "--out", tmp_path / "run")
+
+    assert importing(unusual).refused(key)
+    assert importing(usual).status == 0
 
 
 def test_mamba_is_not_exported(build, exported):

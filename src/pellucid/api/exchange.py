@@ -6,6 +6,7 @@ from pathlib import Path
 from pellucid import studies
 from pellucid.api.runs import RunLike, assemble, load
 from pellucid.core.errors import InputError, unknown
+from pellucid.core.progress import say
 from pellucid.core.results import Result
 from pellucid.core.run import Record, set_weights
 from pellucid.studies.formats import GENERAL_EXPORTS, read_checkpoint
@@ -34,10 +35,15 @@ class Exported(Result):
 
 
 def import_run(
-    source: str | Path, out: str | Path, *, study: str | None = None, activation: str | None = None
+    source: str | Path,
+    out: str | Path,
+    *,
+    study: str | None = None,
+    activation: str | None = None,
+    norm: str | None = None,
 ) -> Imported:
     """Make a run of someone else's checkpoint: a path, or `hf:OWNER/REPO`."""
-    checkpoint = read_checkpoint(str(source), study and study.lower(), activation)
+    checkpoint, guess = read_checkpoint(str(source), study and study.lower(), activation, norm)
     recipe = studies.get(checkpoint.study).recipe("default").restore(checkpoint.settings)
     record = Record(
         study=checkpoint.study,
@@ -48,8 +54,15 @@ def import_run(
     )
     run = assemble(Path(out).expanduser(), record)
     set_weights(run.model, checkpoint.weights, source)
+    for name, weight in run.model.state_dict().items():
+        if not weight.isfinite().all():
+            raise InputError(
+                f"{source} has NaN or infinity in {name}; import an earlier checkpoint"
+            )
     run.create()
     run.save_weights()
+    if guess:
+        say(guess)
     return Imported(run=run.name, study=record.study, parameters=run.parameters)
 
 

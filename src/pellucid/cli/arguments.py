@@ -135,6 +135,7 @@ def _parser() -> _Parser:
     add("--out", metavar="DIR", required=True)
     add("--study", metavar="STUDY", help="default: recognised from the checkpoint")
     add("--activation", metavar="NAME", help="of a TransformerLens file's MLPs, such as relu")
+    add("--norm", metavar="NAME", help="of such a file with no norm weights: none, layer or rms")
 
     add = command("export", "export", "write a model in an outside format")
     add("run", metavar="RUN", help=_RUN)

@@ -19,8 +19,13 @@ def _write_transformer_lens(run: Run, folder: Path) -> None:
 GENERAL_EXPORTS: dict[str, Exporter] = {"transformer-lens": _write_transformer_lens}
 
 
-def read_checkpoint(source: str, study: str | None, activation: str | None = None) -> Checkpoint:
-    """The weights' names tell the format. `activation` is for a TransformerLens file's MLPs."""
+def read_checkpoint(
+    source: str, study: str | None, activation: str | None = None, norm: str | None = None
+) -> tuple[Checkpoint, str]:
+    """The model, and in words anything that had to be guessed. The weights' names tell the format.
+
+    `activation` and `norm` are for a TransformerLens file, which may not record them.
+    """
     from pellucid.studies import transformer_lens
     from pellucid.studies.max_of_list import puzzle
 
@@ -35,13 +40,13 @@ def read_checkpoint(source: str, study: str | None, activation: str | None = Non
     is_safetensors = path.suffix.lower() == ".safetensors"
     state = files.read_tensors(path)[0] if is_safetensors else files.read_state_dict(path)
     if transformer_lens.holds(state):
-        return transformer_lens.read(state, path, study, activation)
+        return transformer_lens.read(state, path, study, activation, norm)
     if path.name != puzzle.WEIGHTS:
         raise InputError(
             f"{path} is not a TransformerLens state dict, as it has no embed.W_E; a puzzle "
             f"checkpoint is a folder with {' and '.join(puzzle.FILES)}"
         )
-    return puzzle.read(path.parent, study)
+    return puzzle.read(path.parent, study), ""
 
 
 def _weights_in(folder: Path, usual: str) -> Path:

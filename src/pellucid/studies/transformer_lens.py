@@ -1,6 +1,7 @@
-"""TransformerLens state dicts. The shapes give the whole architecture but the MLP's activation."""
+"""TransformerLens state dicts. The shapes give all but the activation, and a weightless norm."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +23,7 @@ CONFIG, WEIGHTS = "config.json", "model.pt"
 NO_STUDY = "imported"
 _ACTIVATIONS = ("relu", "gelu", "gelu_new", "silu")
 _NORMS = {"none": None, "layer": "LN", "rms": "RMS"}
+_EPS, _UNSET = 1e-5, -1.0
 
 
 class _Config(BaseModel):
@@ -35,6 +37,31 @@ class _Config(BaseModel):
     scale_attn_by_inverse_layer_idx: Literal[False] = False
     use_local_attn: Literal[False] = False
     parallel_attn_mlp: Literal[False] = False
+    post_embedding_ln: Literal[False] = False
+    use_normalization_before_and_after: Literal[False] = False
+    final_rms: bool = False
+    eps: float = _EPS
+    attn_scale: float = _UNSET
+    attn_scores_soft_cap: float = _UNSET
+    output_logits_soft_cap: float = _UNSET
+
+    def require_usual(self, settings: StackSettings, path: Path) -> None:
+        """Refuse what a stack with these settings would compute in another way."""
+        scale = math.sqrt(settings.d_head or settings.d_model // settings.heads)
+        usual = {
+            "final_rms": not self.final_rms or settings.norm != "layer",
+            "eps": math.isclose(self.eps, _EPS, rel_tol=1e-6),
+            "attn_scale": self.attn_scale == _UNSET
+            or math.isclose(self.attn_scale, scale, rel_tol=1e-6),
+            "attn_scores_soft_cap": self.attn_scores_soft_cap <= 0,
+            "output_logits_soft_cap": self.output_logits_soft_cap <= 0,
+        }
+        for key, is_usual in usual.items():
+            if not is_usual:
+                raise InputError(
+                    f"{path} sets {key} to {getattr(self, key)}, which Pellucid's models cannot "
+                    "follow; only a model with the default can be imported"
+                )
 
 
 def holds(state: Mapping[str, Tensor]) -> bool:
@@ -42,22 +69,35 @@ def holds(state: Mapping[str, Tensor]) -> bool:
 
 
 def read(
-    state: Mapping[str, Tensor], path: Path, study: str | None, activation: str | None
-) -> Checkpoint:
-    """`state` was read from `path`. A `config.json` beside a `model.pt` describes it."""
+    state: Mapping[str, Tensor],
+    path: Path,
+    study: str | None,
+    activation: str | None,
+    norm: str | None,
+) -> tuple[Checkpoint, str]:
+    """The model, and in words anything that had to be guessed.
+
+    `state` was read from `path`. A `config.json` beside a `model.pt` describes it.
+    """
     described = path.name == WEIGHTS and path.with_name(CONFIG).exists()
     config = files.read_json(path.with_name(CONFIG), _Config) if described else _Config()
     theirs = {n: t.float() for n, t in state.items() if not n.endswith((".mask", ".IGNORE"))}
     if any(n.endswith(".mask") and not _is_causal(mask) for n, mask in state.items()):
         raise InputError(f"{path} has local attention, which Pellucid's models do not")
-    settings = _settings(theirs, path, config, activation or config.act_fn)
+    known = _known_norm(theirs, path, config, norm)
+    settings = _settings(theirs, path, activation or config.act_fn, known)
+    config.require_usual(settings, path.with_name(CONFIG))
     tokens, outputs = len(theirs["embed.W_E"]), _shape(theirs, "unembed.W_U", 2, path)[1]
     with torch.random.fork_rng(devices=[]):
         model = Stack(settings, tokens, settings.context, outputs)
     _fill(model, theirs, path)
     task = _task(study, tokens, outputs, settings.context, path)
     sections = {"task": task, "model": settings.model_dump()}
-    return Checkpoint(study or NO_STUDY, sections, model.state_dict())
+    guess = (
+        f"{path.name} does not record its norm, so --norm {settings.norm} is a guess. If it is "
+        "wrong, import again with --norm none, layer (for LNPre) or rms (for RMSPre)."
+    )
+    return Checkpoint(study or NO_STUDY, sections, model.state_dict()), "" if known else guess
 
 
 def write(run: Run, folder: Path) -> None:
@@ -105,7 +145,7 @@ def write(run: Run, folder: Path) -> None:
 
 
 def _settings(
-    theirs: Mapping[str, Tensor], path: Path, config: _Config, activation: str | None
+    theirs: Mapping[str, Tensor], path: Path, activation: str | None, norm: str | None
 ) -> StackSettings:
     _shape(theirs, "embed.W_E", 2, path)
     heads, d_model, d_head = _shape(theirs, "blocks.0.attn.W_Q", 3, path)
@@ -117,7 +157,7 @@ def _settings(
         "context": _shape(theirs, "pos_embed.W_pos", 2, path)[0],
         "positions": "learned" if theirs["pos_embed.W_pos"].any() else "none",
         "bias": any(".b_" in name and tensor.any() for name, tensor in theirs.items()),
-        "norm": _norm(theirs, config),
+        "norm": norm or _likely_norm(theirs),
     }
     if "blocks.0.mlp.W_in" in theirs:
         if activation is None:
@@ -135,11 +175,25 @@ def _settings(
     return StackSettings.parse(values, f"{path}: ")
 
 
-def _norm(theirs: Mapping[str, Tensor], config: _Config) -> str:
+def _known_norm(
+    theirs: Mapping[str, Tensor], path: Path, config: _Config, asked: str | None
+) -> str | None:
+    """The norm that the weights, the user or the configuration name, in that order."""
+    if asked and (asked := asked.lower()) not in _NORMS:
+        raise unknown("norm", asked, _NORMS)
     if "ln_final.w" in theirs:
-        return "layer" if "ln_final.b" in theirs else "rms"
-    if config.normalization_type:
-        return "rms" if config.normalization_type.startswith("RMS") else "layer"
+        found = "layer" if "ln_final.b" in theirs else "rms"
+        if asked and asked != found:
+            raise InputError(f"{path} has the weights of the norm {found!r}; leave out --norm")
+        return found
+    if asked or "normalization_type" not in config.model_fields_set:
+        return asked
+    if config.normalization_type is None:
+        return "none"
+    return "rms" if config.normalization_type.startswith("RMS") else "layer"
+
+
+def _likely_norm(theirs: Mapping[str, Tensor]) -> str:
     # Folding a LayerNorm into the weights leaves no entry, but centres all that read from it.
     reader = theirs["blocks.0.attn.W_Q"]
     return "layer" if reader.mean(1).abs().max() < 1e-4 * reader.std() else "none"
