@@ -109,8 +109,14 @@ def test_magics_and_calls_of_a_judge_do_no_harm(check, tmp_path):
         "if True:\n    !touch indented\nlen?\nget_ipython().system('touch called')",
         "text = '''\n%kept\n'''\nrest = (7\n% 4)\nassert '%kept' in text and rest == 3",
         "%time timed = 1\ndisplay(timed)",
+        "a, b = %time divmod(7, 2)\nassert (a, b) == (3, 1)\nprint(files)",
+        *("cd ..", "cd /content", "ls", "ls -la\n", " pwd", "pip install nothing", "mkdir made"),
+        *("ls = [1]", "ls += [2]", "time ls.append(3)", "assert ls == [1, 2, 3]"),
+        "\n  if True:\n      indented = 1\n  assert indented",
+        "    # A comment's indent is not the cell's.\nif True:\n    pass",
         f"%%time\n{UNSCALED}",
         "import pellucid\nassert pellucid.check('mha', MultiHeadAttention).passed",
+        "r = pellucid.check('mha', 'answer.ipynb')\nf'{r.answer_seconds / r.pellucid_seconds:f}'",
         "pellucid.check('mha', 'answer.ipynb')\nfrom torch_judge import check\ncheck('mha')",
     ]
     assert "scale is missing" in check(cells).out

@@ -32,7 +32,9 @@ def check(
     Checking a file runs it, in a process of its own that is ended after `seconds`.
     """
     if INSIDE_A_CHECK in os.environ:
-        return Judgement(passed=True, diagnosis="Skipped, as this file is itself being checked.")
+        # Nobody sees these times, but the file may go on to format or divide them.
+        says = "Skipped, as this file is itself being checked."
+        return Judgement(passed=True, diagnosis=says, answer_seconds=1e-3, pellucid_seconds=1e-3)
     name = _known(exercise)
     chosen = EXERCISES[name]
     if not 0 < seconds <= _LONGEST_LIMIT:

@@ -16,8 +16,13 @@ from pellucid.judge import blame
 from pellucid.judge.exercise import Exercise
 
 # Shell escapes, line magics, help requests, and the installers that IPython runs without a `%`.
-_MAGIC = re.compile(r"(\s*)(?:(?:\w+\s*=\s*)?[!%].*|\?.+|[\w.]+\?\??\s*|(?:pip|conda) \w.*)", re.S)
-_TIMED_STATEMENT = re.compile(r"(\s*)%time\s+(.+)", re.S)
+_MAGIC = re.compile(r"(\s*)(?:([\w.]+\s*=\s*)?[!%].*|\?.+|[\w.]+\?\??\s*|(?:pip|conda) \w.*)", re.S)
+_TIMED_STATEMENT = re.compile(r"((?:[^=%!]+=)?\s*)%time\s+(.+)", re.S)
+# Alone in a cell, these need no `%`, unless what follows makes them a variable.
+_AUTOMAGIC = re.compile(
+    r"(?:cd|ls|ll|pwd|cat|cp|mv|rm|mkdir|rmdir|env|run|uv|mamba|time|timeit|whos?|history|clear"
+    r"|matplotlib|load_ext|autoreload)(?: +(?![-+*/]?=|[ ,:(\[]).*)?"
+)
 # These cell magics run their cell as it is. The others hold no Python, or keep nothing from it.
 _PYTHON_CELL_MAGICS = ("time", "capture", "prun")
 
@@ -45,7 +50,7 @@ def read(path: Path) -> list[Piece]:
     elif path.suffix.lower() == ".ipynb":
         cells = files.read_json(path, _Notebook).cells
         texts = {
-            f"cell {number} of {path.name}": "".join(cell.source)
+            f"cell {number} of {path.name}": _tidied("".join(cell.source))
             for number, cell in enumerate(cells, 1)
             if cell.cell_type == "code"
         }
@@ -55,6 +60,14 @@ def read(path: Path) -> list[Piece]:
     for name, lines in pieces:
         linecache.cache[name] = (0, None, [f"{line}\n" for line in lines], name)
     return pieces
+
+
+def _tidied(cell: str) -> str:
+    """A cell as Jupyter reads it: less its first line's indent, and with the `%` of a magic."""
+    if _AUTOMAGIC.fullmatch(cell.strip()):
+        return f"%{cell.strip()}"
+    first = re.search(r"^([ \t]*)[^\s#]", cell, re.M)
+    return re.sub(f"(?m)^{first[1]}", "", cell) if first else cell
 
 
 def run(exercise: Exercise, path: Path, pieces: list[Piece]) -> Any:
@@ -104,7 +117,8 @@ def _drop_magic(lines: list[str], index: int) -> bool:
         last = index
         while lines[last].endswith("\\") and last + 1 < len(lines):
             last += 1
-        lines[index : last + 1] = [f"{magic[1]}pass", *[""] * (last - index)]
+        stand_in = f"{magic[2]}get_ipython()" if magic[2] else "pass"
+        lines[index : last + 1] = [magic[1] + stand_in, *[""] * (last - index)]
     else:
         return False
     return True
