@@ -153,6 +153,11 @@ RIGHT = {name: [HEADER + dedent(text) for text in texts] for name, texts in RIGH
 
 _SCALE = "math.sqrt(q.shape[-1])"
 _SOFTMAX = "scores.softmax(-1)"
+_CLAMPED = ("large ones", _SOFTMAX, "scores.clamp(-1e3, 1e3).softmax(-1)")
+_MASKS = [
+    ("large ones", "-math.inf", "-1e3"),
+    ("not for zeros", "masked_fill(hidden,", "masked_fill(scores * ~hidden == 0,"),
+]
 _RETURN = "return self.W_o(self.merge(attend(q, k, v)))"
 
 # Words of the diagnosis, then pairs of old and new text in the exercise's first right answer.
@@ -165,6 +170,9 @@ WRONG = {
         ("not normalised", " / e.sum(dim, keepdim=True)", ""),
         ("loses its axis", "e.sum(dim, keepdim=True)", "e.sum(dim)"),
         ("not allowed, at line 8", "e / e.sum(dim, keepdim=True)", "F.softmax(x, dim)"),
+        ("not allowed", "e / e.sum(dim, keepdim=True)", "F.softmin(-x, dim)"),
+        ("not allowed", "e / e.sum(dim, keepdim=True)", "torch.special.log_softmax(x, dim).exp()"),
+        ("values of the output are wrong", "(dim,", "(dim - (dim > 0),"),
     ],
     "layernorm": [
         ("n - 1", ", unbiased=False", ""),
@@ -176,6 +184,9 @@ WRONG = {
         ("`beta` is not added", " + beta", ""),
         ("near zero", "x.var(-1, keepdim=True, unbiased=False)", "(x*x).mean(-1, True) - mean**2"),
         ("not allowed", "gamma * (x - mean)", "F.layer_norm(x, gamma.shape)"),
+        ("not allowed", "(x - mean)", "F.instance_norm(x.flatten(0, -2)[None]).view_as(x)"),
+        ("not allowed", "(x - mean)", "F.batch_norm(x, None, None, training=True)"),
+        ("not allowed", "(x - mean)", "torch.native_layer_norm(x, beta.shape, None, None, 1)[0]"),
     ],
     "rmsnorm": [
         ("summed", ".mean(", ".sum("),
@@ -183,6 +194,7 @@ WRONG = {
         ("mean is subtracted", "x.pow(2).mean(-1,", "x.var(-1, unbiased=False,"),
         ("`weight` is not applied", " * weight", ""),
         ("constant", "+ eps", "+ 1e-6"),
+        ("not for zeros", " * weight", " * weight + (x == 0)"),
     ],
     "patches": [
         ("without bringing", ".permute(0, 2, 4, 1, 3, 5)", ""),
@@ -197,6 +209,7 @@ WRONG = {
         ("K and V are swapped", "attend(q, k, v,", "attend(q, v, k,"),
         ("scale is wrong", _SCALE, "math.sqrt(v.shape[-1])"),
         ("not allowed", f"{_SOFTMAX} @ v", "F.scaled_dot_product_attention(q, k, v)"),
+        _CLAMPED,
     ],
     "causal-attention": [
         ("mask is missing", "triu(1)", "triu(9999)"),
@@ -205,6 +218,8 @@ WRONG = {
         ("to zero", "-math.inf", "0"),
         ("NaN", "triu(1)", "triu(0)"),
         ("large ones", "-math.inf", "-100"),
+        _CLAMPED,
+        *_MASKS,
     ],
     "mha": [
         ("constant factor", _SCALE, "8"),
@@ -242,8 +257,11 @@ WRONG = {
         ("no key head is shared", ".repeat_interleave(self.group, 1)", ""),
         ("W_k is nn.Linear(24, 24), not nn.Linear(24, 8)", " // self.group", ""),
         ("from d_model", _SCALE, "math.sqrt(q.shape[1] * q.shape[-1])"),
+        _CLAMPED,
     ],
     "kv-cache": [
+        _CLAMPED,
+        *_MASKS,
         ("no account of the cached", "past + 1", "1"),
         ("once there is a cache", "v, hidden))", "v, None if past else hidden))"),
         ("mask is missing", "v, hidden))", "v))"),

@@ -57,6 +57,18 @@ def test_wrong_answers_are_diagnosed(exercise, words, edits):
     assert judgement.hint and judgement.answer_seconds is None
 
 
+@pytest.mark.parametrize("fill", ["-1e9", "torch.finfo(scores.dtype).min"])
+@pytest.mark.parametrize("exercise", ["causal-attention", "kv-cache"])
+def test_the_usual_fills_of_a_mask_pass(exercise, fill):
+    assert judge(EXERCISES[exercise], defined(exercise, edited(exercise, "-math.inf", fill)))
+
+
+def test_an_axis_is_not_shrunk_like_a_size():
+    text = edited("softmax", "keepdim=True)\n", "keepdim=True) + (dim == 2)\n")
+    assert check("softmax", defined("softmax", text)).smallest == "x (1, 1, 1), dim=2"
+    assert "dim" not in EXERCISES["softmax"].timed.but(dim=2).sizes()
+
+
 @pytest.mark.parametrize("name", EXERCISES)
 def test_the_piece_that_is_timed_does_the_same_job(name):
     exercise = dataclasses.replace(EXERCISES[name], forbidden={})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pellucid.judge.blame import Fault
-from pellucid.judge.exercise import ONE_EXAMPLE, TRAINING, UNUSED, Assumption, Exercise
+from pellucid.judge.exercise import NONZERO, ONE_EXAMPLE, TRAINING, UNUSED, Assumption, Exercise
 from pellucid.judge.matching import known_mistakes
 from pellucid.judge.trial import Trial, gap, size
 
@@ -65,7 +65,7 @@ def _differs(one: Trial, again: Trial) -> bool:
 def _assumption(failures: Sequence[Trial]) -> Assumption | None:
     """The first assumption that, once granted, makes the failing cases pass."""
     first = failures[0]
-    suspects = [UNUSED, TRAINING, ONE_EXAMPLE, *first.exercise.assumptions]
+    suspects = [UNUSED, TRAINING, NONZERO, ONE_EXAMPLE, *first.exercise.assumptions]
     # Other sizes mean other numbers, on which an answer can pass by luck. So those come last.
     suspects.sort(key=lambda each: each.granted(first.case).sizes() != first.case.sizes())
     for assumed in suspects:
@@ -120,8 +120,8 @@ def _wrong_output(smallest: Trial, ordinary: Trial) -> Fault:
                 f"Every value of the {name} is {factor:.4g} times what it should be",
                 "Look for a constant factor too many or too few.",
             )
-    share = gap(got, expected) / size(expected)
-    if share < _NEARLY:
+    if gap(got, expected) < _NEARLY * size(expected):
+        share = gap(got, expected) / size(expected)
         return Fault(
             f"Precision is lost: the {name} is nearly right, but off by {share:.1g} of its size",
             "Look for half precision, rounding, or a small constant that is added somewhere.",

@@ -19,7 +19,7 @@ Change = Mapping[str, Any] | Callable[[SimpleNamespace], Mapping[str, Any]]
 
 
 class Case(SimpleNamespace):
-    """The sizes and options of one comparison. Any positive integer is a size, free to shrink.
+    """The sizes and options of one comparison. A positive integer, but for `dim`, may shrink.
 
     Every case has `magnitude` and `offset`, which scale and shift the inputs; `reused`, for an
     answer that has been called before; and `evaluating`, for a module in `eval()` mode.
@@ -37,7 +37,9 @@ class Case(SimpleNamespace):
         return Case(**vars(self) | values)
 
     def sizes(self) -> dict[str, int]:
-        return {name: n for name, n in vars(self).items() if type(n) is int and n > 0}
+        return {
+            name: n for name, n in vars(self).items() if type(n) is int and n > 0 and name != "dim"
+        }
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Exercise:
     drive: Callable[..., dict[str, Any]] = lambda forward, *inputs: {"output": forward(*inputs)}
     """Calls an answer or the reference, and names what comes back."""
     forbidden: Mapping[str, str] = field(default_factory=dict)
-    """PyTorch functions that would do the work, by `__name__`, and what students call them."""
+    """PyTorch functions that would do the work, by a part of `__name__`, and what to call them."""
 
 
 def same(x: Tensor, *_: Any) -> Tensor:
@@ -123,6 +125,11 @@ UNUSED = Assumption(
     "The answer is right on its first call only, so it keeps state from an earlier call",
     "Inputs, sizes and weights all change between calls. Store nothing that is made from them.",
     lambda case: case.but(reused=False),
+)
+NONZERO = Assumption(
+    "The answer is right for most inputs, but not for zeros",
+    "Zero is a value like any other. Look for a comparison with it, or a division by it.",
+    lambda case: case.but(magnitude=case.magnitude or 1.0),
 )
 TRAINING = Assumption(
     "The answer is right in training mode, but not after eval()",

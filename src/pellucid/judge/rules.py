@@ -20,8 +20,9 @@ class Forbidding(TorchFunctionMode):
         self.forbidden = forbidden
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if name := self.forbidden.get(getattr(func, "__name__", "")):
-            raise _not_allowed(name, blame.running())
+        for part, name in self.forbidden.items():
+            if part in getattr(func, "__name__", ""):
+                raise _not_allowed(name, blame.running())
         return func(*args, **kwargs or {})
 
 

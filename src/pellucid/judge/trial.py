@@ -109,9 +109,10 @@ class Trial:
             for earlier in (self.case.but(batch=self.case.batch + 1), self.case):
                 self.exercise.drive(forward, *self.exercise.inputs(earlier, drawing(1)).values())
         # Small or zero starting weights would hide mistakes, so the answer is given new ones.
-        draw = drawing(2)
+        # With inputs of zero the biases are zero too, so that the projections are.
+        draw, bias_spread = drawing(2), 0.5 if self.case.magnitude else 0.0
         for name, weight in weights.items():
-            spread = weight.shape[-1] ** -0.5 if weight.ndim == 2 else 0.5
+            spread = weight.shape[-1] ** -0.5 if weight.ndim == 2 else bias_spread
             self.weights[name] = draw(*weight.shape) * spread
             weight.detach().copy_(self.weights[name])
 

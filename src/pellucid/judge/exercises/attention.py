@@ -229,6 +229,9 @@ SWAPPED_INPUTS = [
     ),
 ]
 
+MAGNITUDES = (15.0, 100.0, 0.0)
+"""Inputs whose scores overflow `exp`, outgrow a clamp or a mask of -1000, and are exactly zero."""
+
 LARGE_SCORES = overflow(f"Look at the softmax and any mask. {EXP_HINT}")
 EQUAL_LENGTHS = Assumption(
     "The answer is right only when Q and K are equally long, so it fails in cross-attention",
@@ -253,7 +256,7 @@ SCALED_DOT_PRODUCT = Exercise(
         _USUAL.but(keys=7, d_v=6, reused=True),
         _USUAL.but(batch=1, queries=1),
         _USUAL.but(keys=1),
-        _USUAL.but(magnitude=15.0),
+        *(_USUAL.but(magnitude=size) for size in MAGNITUDES),
         _TIMED,
     ],
     timed=_TIMED,
@@ -278,7 +281,7 @@ SCALED_DOT_PRODUCT = Exercise(
             lambda case: case.but(d_v=case.d_k),
         ),
     ],
-    forbidden={"scaled_dot_product_attention": "PyTorch's scaled_dot_product_attention"},
+    forbidden={"scaled_dot_product": "PyTorch's scaled_dot_product_attention"},
 )
 
 _SEQUENCE = Case(batch=2, length=5, d_k=3)
@@ -297,7 +300,7 @@ CAUSAL = replace(
         Case(batch=3, length=4, d_k=7),
         _SEQUENCE.but(batch=1, length=1),
         _SEQUENCE.but(length=9, reused=True),
-        _SEQUENCE.but(batch=8, magnitude=15.0),
+        *(_SEQUENCE.but(batch=8, magnitude=size) for size in MAGNITUDES),
         _LONG_SEQUENCE,
     ],
     timed=_LONG_SEQUENCE,

@@ -136,7 +136,10 @@ LAYER_NORM = Exercise(
             lambda case: case.but(offset=0.0),
         )
     ],
-    forbidden={name: f"PyTorch's {name}" for name in ("layer_norm", "group_norm", "rms_norm")},
+    forbidden={
+        f"{kind}_norm": f"PyTorch's {kind}_norm"
+        for kind in ("layer", "rms", "group", "instance", "batch")
+    },
 )
 
 RMS_NORM = Exercise(

@@ -35,6 +35,8 @@ SOFTMAX = Exercise(
         _USUAL,
         _USUAL.but(batch=2, rows=7, columns=6, dim=-2),
         _USUAL.but(dim=0),
+        _USUAL.but(dim=1),
+        _USUAL.but(dim=2),
         _USUAL.but(batch=4, columns=4),
         _USUAL.but(batch=1, rows=1, columns=1),
         _USUAL.but(axes="last"),
@@ -83,5 +85,5 @@ SOFTMAX = Exercise(
         mistake("The result is a log-softmax", _SUMS, finish=torch.log),
     ],
     assumptions=[overflow(EXP_HINT)],
-    forbidden={name: f"PyTorch's {name}" for name in ("softmax", "log_softmax", "special_softmax")},
+    forbidden={name: f"PyTorch's {name}" for name in ("softmax", "softmin")},
 )
