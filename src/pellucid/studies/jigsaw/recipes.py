@@ -27,13 +27,13 @@ def default() -> Recipe:
 
 def plain() -> Recipe:
     """A small ordinary encoder."""
-    return Recipe(JigsawSettings(), EncoderSettings(layers=4), _MUON.replace(steps=6000))
+    return Recipe(JigsawSettings(), EncoderSettings(layers=4), _MUON.replace(steps=7300))
 
 
 def encoder_decoder() -> Recipe:
     """A full transformer, whose decoder fills the grid place by place."""
     model = DecoderSettings(layers=2, decoder_layers=2)
-    return Recipe(JigsawSettings(), model, _MUON.replace(steps=6000))
+    return Recipe(JigsawSettings(), model, _MUON.replace(steps=5600))
 
 
 def reference() -> Recipe:
