@@ -150,3 +150,9 @@ def test_a_second_derivative_needs_float64(mixer, x, training):
 def test_an_input_without_a_batch_is_refused(mixer, x):
     with pytest.raises(InputError, match=r"x\[None\]"):
         mixer(x[0])
+
+
+def test_a_forward_mode_derivative_is_not_lost(mixer, x):
+    got = torch.func.jvp(mixer.eval(), (x,), (x.cos(),))[1]
+    expected = torch.autograd.functional.jvp(mixer.double(), x.double(), x.cos().double())[1]
+    torch.testing.assert_close(got, expected.float())

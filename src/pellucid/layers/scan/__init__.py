@@ -4,6 +4,7 @@ import importlib.util
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.scan import operators, reference
@@ -29,6 +30,7 @@ def selective_scan(
         or given.x.device.type not in _KERNEL_DEVICES
         or given.x.dtype not in _KERNEL_DTYPES
         or any(map(tap.wants, reference.SITES))
+        or _have_tangents(*given)
     ):
         out, state = reference.selective_scan(given, initial, tap)
         return out, state if keep_state else None
@@ -38,6 +40,11 @@ def selective_scan(
 
 def causal_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`reference.causal_conv`, by a kernel where one will do."""
-    if x.is_cpu and x.dtype in _KERNEL_DTYPES:
+    if x.is_cpu and x.dtype in _KERNEL_DTYPES and not _have_tangents(x, weight, bias):
         return operators.causal_conv(x, weight, bias)
     return reference.causal_conv(x, weight, bias)
+
+
+def _have_tangents(*tensors: Tensor) -> bool:
+    """In forward mode, PyTorch would take a kernel's derivative to be zero."""
+    return any(unpack_dual(tensor).tangent is not None for tensor in tensors)
