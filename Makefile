@@ -15,10 +15,11 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# `make bench ONLY=mamba` runs one.
+# `make bench ONLY=mamba` runs one. `make bench CIFAR=FOLDER` adds the jigsaw's, which needs data.
 ONLY ?= max_of_list verification mechanism modmul transformer mamba patching judge
 bench: .venv/dev.installed .venv/bench.installed
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(if $(CIFAR),$(BIN)/python benchmarks/jigsaw.py $(CIFAR))
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

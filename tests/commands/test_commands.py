@@ -71,6 +71,9 @@ def test_settings_reach_the_run(tmp_path, cli):
         ("explain zoo:max-1digit --out run.json", ".html"),
         ("explain zoo:max-1digit --input 1 2 3", "not 3"),
         ("export zoo:max-1digit --format onnx --out x", "unknown format"),
+        ("predict zoo:max-1digit 1 2 3 4 5 --run x", "unknown option '--run'"),
+        ("train max-1digit --train.muon_lr 1e40", "train.muon_lr"),
+        ("list --recipe reference", "belongs to a study"),
         ("frobnicate", "invalid choice"),
     ],
 )

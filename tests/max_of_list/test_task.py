@@ -78,6 +78,7 @@ def test_encode_refuses_what_is_not_a_list_of_the_task(lists):
     "text",
     [
         "42 17 85 3 61\n1 2 3 4 5\n",
+        "Lists 2026 10 01\n4.2e+01 1.7e+01 8.5e+01 3.0e+00 6.1e+01\n1,2,3,4,5,,\n",
         "\ufeffMy lists, 2027\r\nn1;n2;n3;n4;n5\r\n42;17;85;03;61\r\n;;;;\r\n\r\n1;2;3;4;5",
         '"42"\t"17"\t"85"\t"3"\t"61"\n1.0\t2.0\t3.0\t4.0\t5.0\n',
     ],
@@ -88,9 +89,19 @@ def test_files_as_people_save_them(tmp_path, text):
         assert Lists(5, 100).read(path).tolist() == [[42, 17, 85, 3, 61], [1, 2, 3, 4, 5]]
 
 
-def test_a_bad_row_is_named_not_skipped(tmp_path, cli):
-    (path := tmp_path / "lists.txt").write_text("1 2 3 4 x\n1 2 3 4 5\n")
-    assert cli("eval", "zoo:max-1digit", "--data", path).refused("line 1", "x is not")
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("1 2 3 4 x", "x is not"),
+        ("x 1 2 3 4", "x is not"),
+        ("3.0,7.0,nan,5.0,1.0", "nan is not"),
+        ("3,,2,5,1,5", "missing between"),
+        ("0,1,2,3,4", "columns' numbers"),
+    ],
+)
+def test_a_bad_or_ambiguous_first_row_is_named_not_skipped(tmp_path, cli, row, cause):
+    (path := tmp_path / "lists.txt").write_text(f"{row}\n1 2 3 4 5\n")
+    assert cli("eval", "zoo:max-1digit", "--data", path).refused("line 1", cause)
 
 
 def test_a_sampled_metric_has_its_size_and_interval_and_an_exact_one_has_none():

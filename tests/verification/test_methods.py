@@ -114,15 +114,16 @@ def test_search_counts_distinct_real_failures(damaged):
 
 
 def test_finding_nothing_is_not_verification(cli):
-    ran = cli("verify", "zoo:max-2digit", "--search", "--tries", 5000)
+    ran = cli("verify", "zoo:max-2digit", "--tries", 5000)
     assert ran.status == 0
     assert "None found" in ran.out
     assert "verified" not in ran.out.lower()
 
 
-def test_a_domain_too_large_to_enumerate_is_searched_and_says_so(tmp_path):
+def test_a_domain_too_large_to_enumerate_is_searched_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("pellucid.verification.search.TRIES", 300)
     run = pellucid.train("max-1digit", out=tmp_path, steps=0, settings={"task.length": 20})
-    verdict = pellucid.verify(run, tries=300)
+    verdict = pellucid.verify(run)
     assert (verdict.method, verdict.failed) == ("search", True)
     assert "cannot be proved, or run on every input" in str(verdict)
 
@@ -130,3 +131,17 @@ def test_a_domain_too_large_to_enumerate_is_searched_and_says_so(tmp_path):
 def test_the_shipped_two_digit_model_carries_its_complete_verdict():
     verdict = known_verdict(pellucid.load("zoo:max-2digit"))
     assert (verdict.checked, verdict.failures, verdict.covers) == (10**10, 0, ["tens", "ones"])
+
+
+def test_a_hooked_models_verdict_is_not_filed_under_its_weights(damaged):
+    real = pellucid.verify(damaged)
+    hook = damaged.model.blocks[0].register_forward_hook(lambda module, inputs, output: output * 0)
+    assert known_verdict(damaged).failures > real.failures
+    hook.remove()
+    assert known_verdict(damaged) == real
+
+
+def test_a_short_search_does_not_erase_what_a_long_one_found(damaged):
+    found = pellucid.verify(damaged, search=True, tries=10_000, seconds=600)
+    pellucid.verify(damaged, search=True, tries=1)
+    assert damaged.result("verdict-search", Verdict) == found

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from pellucid import judge, studies
 from pellucid.api.runs import locate, zoo_names
+from pellucid.core.errors import InputError
 from pellucid.core.results import Result
 from pellucid.core.run import read_record
 
@@ -41,10 +42,12 @@ class RecipeSettings(Result):
         return "\n".join(f"{text:<32}{self.help[name]}".rstrip() for name, text in options.items())
 
 
-def catalogue(study: str | None = None, recipe: str = "default") -> Catalogue | RecipeSettings:
+def catalogue(study: str | None = None, recipe: str | None = None) -> Catalogue | RecipeSettings:
     """The studies and shipped models or, given a study, every setting of one of its recipes."""
+    if recipe and not study:
+        raise InputError("a recipe belongs to a study; write `pellucid list STUDY --recipe NAME`")
     if study:
-        chosen = studies.get(study.lower()).recipe(recipe.lower())
+        chosen = studies.get(study.lower()).recipe((recipe or "default").lower())
         settings, help = {}, {}
         for section, values in chosen.dump().items():
             for name, about in type(getattr(chosen, section)).model_fields.items():

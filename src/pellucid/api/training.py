@@ -9,7 +9,7 @@ from pellucid import studies
 from pellucid.api.runs import RunLike, assemble, load, locate
 from pellucid.api.using import Explanation, evaluate, explain, verify
 from pellucid.core.errors import InputError
-from pellucid.core.results import Evaluation, Interval, Result
+from pellucid.core.results import Interval, Result, metric_lines
 from pellucid.core.run import CHECKPOINT, WEIGHTS, Record, Run, read_record
 from pellucid.core.verdict import Verdict
 from pellucid.training.logbook import import_wandb
@@ -25,7 +25,8 @@ class Trained(Result):
     """Training alone."""
     metrics: dict[str, float]
     intervals: dict[str, Interval]
-    _evaluation: Evaluation
+    scored: str
+    """What the metrics are of."""
 
     def __fspath__(self) -> str:
         """The result stands for its run wherever one is asked for."""
@@ -34,7 +35,8 @@ class Trained(Result):
     def __str__(self) -> str:
         return (
             f"Trained {self.run}: {self.parameters:,} parameters, {self.steps:,} steps, "
-            f"{self.seconds:.1f} s.\n{self._evaluation}"
+            f"{self.seconds:.1f} s.\nScored {self.scored}.\n"
+            + metric_lines(self.metrics, self.intervals)
         )
 
 
@@ -94,7 +96,10 @@ def resume(
         raise InputError(f"{run} has weights but no {CHECKPOINT} to go on from; train a new run")
     if data is not None:
         record.data = Path(data).expanduser().resolve()
-    return _finish(_ready(assemble(folder, record), device, wandb), wandb)
+    trainer = _ready(assemble(folder, record), device, wandb)
+    if data is not None:
+        trainer.run.save_record()
+    return _finish(trainer, wandb)
 
 
 def demo(*, out: str | Path | None = None, seed: int = 0) -> Demo:
@@ -120,7 +125,7 @@ def _ready(run: Run, device: str, wandb: bool) -> Trainer:
 def _finish(trainer: Trainer, wandb: bool) -> Trained:
     run, state = trainer.run, trainer.train(wandb)
     evaluation = evaluate(run)
-    trained = Trained(
+    return Trained(
         run=run.name,
         steps=state.step,
         examples=state.step * run.recipe.train.batch_size,
@@ -128,6 +133,5 @@ def _finish(trainer: Trainer, wandb: bool) -> Trained:
         seconds=state.seconds,
         metrics=evaluation.metrics,
         intervals=evaluation.intervals,
+        scored=f"{evaluation.examples:,} examples: {evaluation.source}",
     )
-    trained._evaluation = evaluation
-    return trained

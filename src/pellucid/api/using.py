@@ -18,7 +18,6 @@ from pellucid.core.results import Evaluation, Prediction, Result
 from pellucid.core.settings import typed_options
 from pellucid.core.verdict import Verdict
 from pellucid.report.page import framed
-from pellucid.verification.search import SECONDS, TRIES
 
 
 class Explanation(Result):
@@ -47,7 +46,7 @@ def evaluate(run: RunLike, data: str | Path | None = None, **options: Any) -> Ev
 
 
 @torch.no_grad()
-def predict(run: RunLike, *inputs: object, **options: Any) -> Prediction:
+def predict(run: RunLike, /, *inputs: object, **options: Any) -> Prediction:
     """Answer one input, given as it would be typed or as the task's own values."""
     run = load(run)
     options = typed_options(run.task.predict, options)
@@ -61,20 +60,20 @@ def verify(
     fraction: float = 1.0,
     shard: str = "1/1",
     seed: int = 0,
-    tries: int = TRIES,
-    seconds: float = SECONDS,
+    tries: int | None = None,
+    seconds: float | None = None,
 ) -> Verdict:
     """Prove the model right, or check it on every input, or failing those search for a failure.
 
     An exhaustive pass can be kept to a random `fraction` of the prefixes, or to one `shard`,
-    such as "2/8". A search ends when its `tries` or its `seconds` are spent.
+    such as "2/8". A search ends when its `tries` or `seconds` are spent; either implies `search`.
     """
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"--shard {shard} is not a shard; write 2/8 for the second of eight")
     if not 0 < fraction <= 1:
         raise InputError(f"--fraction must be above 0 and at most 1, not {fraction}")
-    if seed < 0 or tries < 1 or not seconds > 0:
+    if seed < 0 or not all(limit is None or limit > 0 for limit in (tries, seconds)):
         raise InputError("--tries and --seconds must be positive, and --seed at least 0")
     scope = verification.Scope(fraction, seed, int(match[1]), int(match[2]))
     return verification.verify(load(run), search, scope, tries, seconds)

@@ -36,14 +36,14 @@ class TrainSettings(Settings):
     """Compute each batch in this many pieces, to save memory."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """`muon` is Muon on the hidden matrices and AdamW on the rest."""
-    lr: float = Field(1e-3, ge=0)
+    lr: float = Field(1e-3, ge=0, le=1e12)
     """AdamW's peak learning rate."""
-    muon_lr: float = Field(0.02, ge=0)
+    muon_lr: float = Field(0.02, ge=0, le=1e12)
     momentum: float = Field(0.95, ge=0, lt=1)
     """Muon's momentum."""
     beta1: float = Field(0.9, ge=0, lt=1)
     beta2: float = Field(0.999, ge=0, lt=1)
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: float = Field(0.0, ge=0, le=1e6)
     """Decoupled, and applied to matrices only."""
     schedule: Literal["constant", "linear", "cosine"] = "cosine"
     warmup: float = Field(0.0, ge=0, le=1)

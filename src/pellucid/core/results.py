@@ -69,14 +69,18 @@ class Evaluation(Result):
         )
 
     def __str__(self) -> str:
-        width = max(map(len, self.metrics))
-        lines = [f"Scored {self.examples:,} examples: {self.source}."]
-        for name, value in self.metrics.items():
-            line = f"  {name:<{width}}  {value:<8.6g}"
-            if span := self.intervals.get(name):
-                line += f"  95% interval {span.low:.4f} to {span.high:.4f}, n = {span.n:,}"
-            lines.append(line.rstrip())
-        return "\n".join(lines)
+        heading = f"Scored {self.examples:,} examples: {self.source}.\n"
+        return heading + metric_lines(self.metrics, self.intervals)
+
+
+def metric_lines(metrics: Mapping[str, float], intervals: Mapping[str, Interval]) -> str:
+    width, lines = max(map(len, metrics)), []
+    for name, value in metrics.items():
+        line = f"  {name:<{width}}  {value:<8.6g}"
+        if span := intervals.get(name):
+            line += f"  95% interval {span.low:.4f} to {span.high:.4f}, n = {span.n:,}"
+        lines.append(line.rstrip())
+    return "\n".join(lines)
 
 
 class Prediction(Result):

@@ -66,6 +66,11 @@ def weights_hash(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
+def is_hooked(model: nn.Module) -> bool:
+    """Whether PyTorch hooks may make the model compute something that its weights do not say."""
+    return any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
+
+
 def set_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
     """Load weights, or name the first one that does not fit."""
     needed = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
@@ -125,6 +130,9 @@ class Run:
     def create(self) -> None:
         """Claim the folder by writing the record."""
         self.require_vacant()
+        self.save_record()
+
+    def save_record(self) -> None:
         files.write_text(self.folder / RECORD, self.record.model_dump_json(indent=2) + "\n")
 
     def save_weights(self, finished: bool = True) -> None:
@@ -171,12 +179,15 @@ class Run:
         return home / RESULTS / weights_hash(self.model)[:16]
 
     def save_result(self, name: str, result: BaseModel) -> None:
-        files.write_text(self.results_folder() / f"{name}.json", result.model_dump_json() + "\n")
+        """A hooked model's results are not its weights', so they are neither stored nor read."""
+        if not is_hooked(self.model):
+            path = self.results_folder() / f"{name}.json"
+            files.write_text(path, result.model_dump_json() + "\n")
 
     def result(self, name: str, kind: type[files.Document]) -> files.Document | None:
         """A stored result for the present weights, if there is one."""
         written = self.results_folder()
         for folder in (written, self.folder / RESULTS / written.name):
-            if (path := folder / f"{name}.json").exists():
+            if (path := folder / f"{name}.json").exists() and not is_hooked(self.model):
                 return files.read_json(path, kind)
         return None

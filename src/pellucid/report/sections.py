@@ -82,7 +82,7 @@ def verdict_section(verdict: Verdict) -> Section:
 def _margin_map(cells: MarginMap, failed: bool) -> Heatmap:
     margins = np.array(cells.margins, float)
     if failed:
-        values = np.where(np.isnan(margins), np.nan, cells.failures)
+        values = np.where(np.isnan(margins) & np.equal(cells.failures, 0), np.nan, cells.failures)
         # Even one failure must be seen beside a cell with millions.
         shades = -np.where(
             values > 0, 0.3 + 0.7 * np.log1p(values) / np.log1p(np.nanmax(values)), 0

@@ -1,11 +1,13 @@
 """Picks the strongest method that a run's task and model allow, and stores the verdict."""
 
+import tempfile
 import time
+from pathlib import Path
 
 import torch
 
 from pellucid.core.errors import InputError
-from pellucid.core.run import Run, weights_hash
+from pellucid.core.run import Run, is_hooked, weights_hash
 from pellucid.core.task import Enumerable, Provable, Searchable
 from pellucid.core.verdict import Verdict
 from pellucid.verification import search as searching
@@ -23,10 +25,12 @@ def verify(
     run: Run,
     search: bool = False,
     scope: Scope = _WHOLE,
-    tries: int = searching.TRIES,
-    seconds: float = searching.SECONDS,
+    tries: int | None = None,
+    seconds: float | None = None,
 ) -> Verdict:
     task = run.task
+    run.model.eval()
+    search = search or bool(tries or seconds)
     verdict = None if search else _prove(run) or _exhaust(run, scope)
     if (scope.fraction < 1 or scope.shards > 1) and not (verdict and verdict.domain):
         raise InputError(
@@ -39,14 +43,18 @@ def verify(
                 f"{run.record.study} has no rule that gives every input's answer, so there is "
                 "nothing to verify; use `pellucid eval`"
             )
-        verdict = searching.search(task, run.model, scope.seed, tries, seconds)
+        limits = tries or searching.TRIES, seconds or searching.SECONDS
+        verdict = searching.search(task, run.model, scope.seed, *limits)
         if not search:
             verdict.notes.append("This model cannot be proved, or run on every input.")
 
     verdict.weights = weights_hash(run.model)
     kind = "complete" if verdict.complete else "search" if verdict.method == "search" else "partial"
-    run.save_result(f"verdict-{kind}", verdict)
-    if verdict.method == "exhaustive" and scope.shards == 1:
+    # A shorter look that finds nothing must not replace what a longer one found.
+    stored = run.result(f"verdict-{kind}", Verdict)
+    if not stored or (verdict.failed, verdict.checked) >= (stored.failed, stored.checked):
+        run.save_result(f"verdict-{kind}", verdict)
+    if verdict.method == "exhaustive" and scope.shards == 1 and not is_hooked(run.model):
         discard_parts(run.results_folder(), scope)
     return verdict
 
@@ -55,11 +63,12 @@ def known_verdict(run: Run) -> Verdict:
     """The strongest stored verdict on the present weights, or else one that takes seconds."""
     if complete := run.result("verdict-complete", Verdict):
         return complete
-    large = isinstance(run.task, Enumerable) and Domain(run.task.slots).size > QUICK
-    partial = run.result("verdict-partial", Verdict) if large else None
+    if not (isinstance(run.task, Enumerable) and Domain(run.task.slots).size > QUICK):
+        return verify(run)
+    partial = run.result("verdict-partial", Verdict)
     if partial and partial.failed:
         return partial
-    found = (large and run.result("verdict-search", Verdict)) or verify(run, large, seconds=4)
+    found = run.result("verdict-search", Verdict) or verify(run, search=True, seconds=4)
     return found if found.failed else partial or found
 
 
@@ -84,4 +93,7 @@ def _exhaust(run: Run, scope: Scope) -> Verdict | None:
         if domain.size * scope.fraction / scope.shards > MAX_PLAIN:
             return None
         checker = PlainChecker(task, run.model, domain)
+    if is_hooked(run.model):
+        with tempfile.TemporaryDirectory() as folder:
+            return exhaust(task, run.model, checker, scope, Path(folder))
     return exhaust(task, run.model, checker, scope, run.results_folder())

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.task import Enumerable, Inputs, Model
 from pellucid.core.verdict import Verdict
@@ -74,7 +75,10 @@ def exhaust(
     total = Tally.empty(task)
     finished = [path for path in parts if path.exists()]
     for path in finished:
-        total.merge(Tally.load(path))
+        try:
+            total.merge(Tally.load(path))
+        except InputError:
+            raise InputError(f"{path} is damaged; delete it and verify again") from None
     notes = list(checker.notes)
     if len(finished) < len(parts):
         notes.append(f"{len(finished)} of {len(parts)} parts are done; other shards hold the rest.")

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pellucid.core.lanes import LANES
+from pellucid.core.run import is_hooked
 from pellucid.core.task import Enumerable, Inputs, Model, SharesPrefixes
 from pellucid.models.stack import Stack
 from pellucid.verification.domain import Domain
@@ -28,10 +29,7 @@ def fast_checker(task: Enumerable, model: Model, domain: Domain) -> "FastChecker
         return None
     settings = model.settings
     small = settings.layers <= 2 and settings.heads <= FIRST_HEADS and len(task.covers) <= 2
-    if not (small and settings.attention_only):
-        return None
-    # A hook changes what the model computes, which the tables would not know.
-    if any(part._forward_hooks or part._forward_pre_hooks for part in model.modules()):
+    if not (small and settings.attention_only) or is_hooked(model):
         return None
     length = task.answered(np.zeros((1, len(task.slots)), int)).shape[1] - 1
     tables = Tables(model, length, len(task.covers))

@@ -11,8 +11,6 @@ from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
 
-_SEPARATORS = re.compile(r"""[\s,;|\[\]()"']+""")
-
 
 @dataclass(frozen=True)
 class Lists:
@@ -84,13 +82,14 @@ class Lists:
 
     def parse(self, text: str) -> list[int]:
         """One list as typed: `3 7 2 5 1`, `3,7,2,5,1` or `[3, 7, 2, 5, 1]`."""
-        words = [word for word in _SEPARATORS.split(text) if word]
+        if re.search(r"[\d\"][,;\t] *[,;\t][\s,;\"]*\d", text):
+            raise InputError("a number is missing between two separators")
         numbers = []
-        for word in words:
-            whole = re.fullmatch(r"\+?0*(\d{1,9})(\.0*)?", word)
-            if not whole or int(whole[1]) >= self.limit:
+        for word in _words(text):
+            value = _number(word)
+            if value is None or not (value.is_integer() and 0 <= value < self.limit):
                 raise InputError(f"{word[:20]} is not a whole number from 0 to {self.limit - 1}")
-            numbers.append(int(whole[1]))
+            numbers.append(int(value))
         if len(numbers) != self.length:
             raise InputError(f"this model takes {self.length} numbers, not {len(numbers)}")
         return numbers
@@ -104,11 +103,22 @@ class Lists:
         return np.array(lists)
 
     def _read_file(self, path: Path) -> list[list[int]]:
-        lists: list[list[int]] = []
-        for number, line in enumerate(files.read_text(path).splitlines(), 1):
-            words = [word for word in _SEPARATORS.split(line) if word]
-            is_heading = not lists and sum(word.isdecimal() for word in words) <= len(words) / 2
-            if not words or line.lstrip().startswith("#") or (is_heading and _has_letters(line)):
+        lines, lists = files.read_text(path).splitlines(), list[list[int]]()
+        if lines[:1] == [",".join(map(str, range(self.length)))]:
+            raise InputError(
+                f"{path}, line 1: {lines[0]} could be a list or the columns' numbers; "
+                "remove it, or put a title above it"
+            )
+        for number, line in enumerate(lines, 1):
+            values = [_number(word) for word in _words(line)]
+            if not values or line.lstrip().startswith("#"):
+                continue
+            # A heading starts with a word, and has too few numbers to be a mistyped list.
+            if (
+                not lists
+                and values[0] is None
+                and len(values) - values.count(None) < self.length - 1
+            ):
                 continue
             try:
                 lists.append(self.parse(line))
@@ -117,5 +127,12 @@ class Lists:
         return lists
 
 
-def _has_letters(text: str) -> bool:
-    return any(character.isalpha() for character in text)
+def _words(text: str) -> list[str]:
+    return re.findall(r"""[^\s,;|\[\]()"']+""", text)
+
+
+def _number(word: str) -> float | None:
+    try:
+        return float(word)
+    except ValueError:
+        return None

@@ -83,7 +83,8 @@ def write(run: Run, folder: Path) -> None:
     expected = run.recipe.restore({"model": _settings(shape).model_dump()}).new_model(task, 0)
     if _shapes(ours) != _shapes(expected.state_dict()):
         raise InputError(
-            "the puzzle format holds attention-only models with no MLP, norm or bias; "
+            "the puzzle format holds attention-only models with no MLP, norm or bias, whose "
+            "unshared heads fill the width; "
             "try --format transformer-lens"
         )
     theirs = {

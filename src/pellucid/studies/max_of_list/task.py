@@ -143,6 +143,8 @@ class MaxTask(Task):
         """`examples` asks for a uniform sample of that size, whatever the recipe."""
         if seed < 0 or not (examples is None or 1 <= examples <= MAX_EXAMPLES):
             raise InputError(f"--examples must be from 1 to {MAX_EXAMPLES:,}, --seed at least 0")
+        if data and examples:
+            raise InputError("--data is scored whole; leave out --examples")
         domain, exact = Domain(self.slots), False
         if data:
             lists, source = self.lists.read(data), data.name

@@ -39,7 +39,9 @@ def section(run: Run, metrics: dict[str, float]) -> tuple[Mechanism | None, Sect
         "reduced_parameters": reduced.size,
     }
     if mechanism.faithfulness < _FAITHFUL:
-        return None, _nothing_found(f"the best rules give the model's answer only {faithfulness}")
+        return None, _nothing_found(
+            f"the best rules give the model's answer {faithfulness} of the time"
+        )
 
     assert isinstance(run.task, MaxTask)
     scene, trace = Scene(run.task, mechanism.sample.tokens), reduced.trace(mechanism.sample.tokens)
@@ -55,7 +57,14 @@ def section(run: Run, metrics: dict[str, float]) -> tuple[Mechanism | None, Sect
         f"with its mean. The rules {origin}; the task's answers play no part. The figures are for "
         f"{mechanism.scope}, and the shares in the rules for {len(scene.tokens):,} lists."
     )
-    columns = ["head", "at", "looks at", "score", "writes", "answers changed without it"]
+    columns = [
+        "head",
+        "at",
+        "looks at",
+        "score",
+        "writes",
+        "reduced model's answers changed without it",
+    ]
     rows = [
         [s.head, s.at, s.looks_at, s.score, s.writes, percent(s.importance)]
         for s in mechanism.statements

@@ -143,27 +143,20 @@ def _joining(run: Run, task: MaxTask, swaps: Swaps) -> Section:
 def _timing(run: Run, task: MaxTask, lists: Inputs, swaps: Swaps) -> Section:
     unjoined = float(((lists % 10).max(1) == lists.max(1) % 10).mean())
     text = (
-        "The tens digit is the largest of the tens, which one head can find. The ones digit needs "
-        "a join and a later head that reads it, and neither pays without the other. Ignoring the "
-        f"join, and naming the largest ones digit, is right on {percent(unjoined)} of these lists."
+        "The tens digit can be had from the tens alone. The ones digit takes two parts that must "
+        "arrive together: a join, and a later head that reads it. Without the join, naming the "
+        f"largest ones digit is right on {percent(unjoined)} of these lists."
     )
     blocks: list[Block] = []
     if history := run.history():
-        reached = {
-            digit: next(
-                (
-                    f"at step {row['step']:,}"
-                    for row in history
-                    if row[f"{digit}_accuracy"] >= _LEARNED
-                ),
-                "never",
+        for digit in task.covers:
+            passed = [row["step"] for row in history if row[f"{digit}_accuracy"] >= _LEARNED]
+            when = (
+                f"passed {_LEARNED:.0%} by step {passed[0]:,}"
+                if passed
+                else f"stayed under {_LEARNED:.0%}"
             )
-            for digit in task.covers
-        }
-        text += (
-            f" In this run's log, the tens digit first passed {_LEARNED:.0%} {reached['tens']}, "
-            f"and the ones digit {reached['ones']}."
-        )
+            text += f" In this run's log, the {digit} digit {when}."
     if steps := run.snapshot_steps():
         models = [*map(run.snapshot, steps), run.model]
         scores = [task.accuracies(model, lists) for model in models]

@@ -66,15 +66,14 @@ def sections(run: Run, task: MaxTask, mechanism: Mechanism) -> list[Section]:
             *lowest_rank("unembed.W_U"),
         ),
     }
-    scores = interp.qk_circuit(run, 0).values[:, ANS]
     if "pos_embed.W_pos" in weights:
-        scores = scores + interp.qk_circuit(run, 0, query="position").values[:, ans]
         facts["pos_embed.W_pos"] = (
             "Could tell the list's slots apart, though the answer does not depend on their order.",
             "Made the same for every slot",
             kept("pos_embed.W_pos", same_for_all_slots),
         )
     rows = [[name.split(".")[-1], job, test, percent(x)] for name, (job, test, x) in facts.items()]
+    scores = _scores_from_ans(run, task)
     heads = [f"head 0.{head}" for head in range(len(scores))]
     tokens = VOCABULARY[: ANS + 1]
     writes = interp.ov_circuit(run, 0).sel(source=slice(DIGITS), output=slice(DIGITS))
@@ -85,15 +84,23 @@ def sections(run: Run, task: MaxTask, mechanism: Mechanism) -> list[Section]:
         ),
         Table(["matrix", "its job", "the test", "answers unchanged"], rows),
         Heatmap(
-            scores[:, : len(tokens)].numpy(),
+            scores.numpy(),
             heads,
             tokens,
             title="QK: each token's score from ANS",
+            caption="With its position's part, averaged over the places where it can stand.",
             x_label="key",
         ),
         writes.chart(),
     ]
     return [Section("Every weight matrix", blocks)]
+
+
+def _scores_from_ans(run: Run, task: MaxTask) -> Tensor:
+    """`(head, token)`, from the lists that repeat one digit: a score needs only its key."""
+    tokens = task.encode(torch.arange(DIGITS)[:, None].expand(-1, task.length).numpy())
+    scores = interp.cache(run, tokens, "0.attn.attn_scores")["0.attn.attn_scores"].values[:, :, -1]
+    return torch.stack([scores.mT[tokens == token].mean(0) for token in range(ANS + 1)], 1)
 
 
 def _truncated(matrices: Tensor, rank: int) -> Tensor:
