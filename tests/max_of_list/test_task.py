@@ -93,7 +93,7 @@ def test_files_as_people_save_them(tmp_path, text):
     ("row", "cause"),
     [
         ("1 2 3 4 x", "x is not"),
-        ("x 1 2 3 4", "x is not"),
+        ("#N/A,1,2,3,4", "#N/A is not"),
         ("3.0,7.0,nan,5.0,1.0", "nan is not"),
         ("3,,2,5,1,5", "missing between"),
         ("0,1,2,3,4", "columns' numbers"),

@@ -111,7 +111,7 @@ class Lists:
             )
         for number, line in enumerate(lines, 1):
             values = [_number(word) for word in _words(line)]
-            if not values or line.lstrip().startswith("#"):
+            if not values or line.lstrip().startswith("# "):
                 continue
             # A heading starts with a word, and has too few numbers to be a mistyped list.
             if (
