@@ -35,7 +35,7 @@ class ModmulTask(Task):
         if data is not None and seed is not None:
             raise InputError("--seed generates problems and --data reads them; give only one")
         if data is not None:
-            problems, source = reading.read_problems(data), str(data)
+            problems, source = reading.read_problems(data), data.resolve().name
         else:
             key = challenge.PUBLIC_SEED if seed is None else str(seed)
             problems = [p for tier in challenge.TIERS for p in challenge.generate(tier, key)]
