@@ -109,3 +109,13 @@ def test_eval_generates_from_a_seed(shipped, monkeypatch):
     evaluation = pellucid.evaluate(shipped, seed=7)
     assert (evaluation.examples, evaluation.metrics["overall_accuracy"]) == (300, 1)
     assert "seed 7" in evaluation.source
+
+
+@pytest.mark.parametrize("number", ["2^(4-1)", "(2^4-1)^2", "2(3)", "2^4-(1+1)"])
+def test_brackets_never_change_a_number(cli, number):
+    assert cli("predict", "zoo:modmul", number, 1, 1000).refused("brackets")
+
+
+def test_eval_can_stop_at_a_tier(cli):
+    scored = cli("eval", "zoo:modmul", "--tiers", 2, "--json").json
+    assert (scored["examples"], scored["metrics"]["highest_tier_above_90"]) == (200, 2)

@@ -82,7 +82,7 @@ def test_an_exact_automaton_with_a_thin_margin_is_not_proved(shipped):
     for weight in (cell.write[4].weight, cell.write[4].bias):
         weight.data[-1] *= 1e-4
     verdict = proof.prove(cell.arrays())
-    assert verdict.failed and "rounding" in verdict.headline and not verdict.counterexamples
+    assert verdict.headline.startswith("Not proved") and not verdict.counterexamples
 
 
 def test_weights_that_are_not_numbers_are_not_proved(shipped):

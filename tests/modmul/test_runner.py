@@ -1,6 +1,7 @@
 """The fast runner, against Python's integers and against the network run directly."""
 
 import random
+import tracemalloc
 from functools import partial
 
 import pytest
@@ -84,3 +85,13 @@ def test_the_shipped_cell_takes_the_tree(runner):
 def test_a_tap_reaches_the_state(shipped):
     forgetful = partial(shipped.model, tap=Edit("write.*.state", torch.ones_like))
     assert shipped.task.score(forgetful, mixed_problems(0))["accuracy"] < 0.5
+
+
+def test_one_long_operand_does_not_pad_the_others(shipped):
+    problems = [Problem(a, 3, 5) for a in [*range(5000), 2**4000]]
+    tracemalloc.start()
+    answers = shipped.task.multiply(shipped.model, problems)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert answers == [problem.answer for problem in problems]
+    assert peak < 5000 * 4000

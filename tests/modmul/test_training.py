@@ -96,3 +96,9 @@ def test_a_baseline_is_searched_and_its_failures_are_real(cli, tmp_path, recipe,
     assert cli("predict", run.folder, 3, 4, 257).refused("9 bits", "takes 8")
     exported = cli("export", run.folder, "--format", "modchallenge", "--out", tmp_path / "entry")
     assert exported.refused("only the cell")
+
+
+def test_guided_training_is_refused_before_anything_is_written(cli, tmp_path):
+    ran = cli("train", "modmul", "--train.hard_share", 0.5, "--out", tmp_path / "run")
+    assert ran.refused("hard_share")
+    assert not (tmp_path / "run").exists()

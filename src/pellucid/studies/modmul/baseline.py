@@ -56,8 +56,14 @@ class BaselineTask(SearchedTask):
         return {name: share.value for name, share in errors.items()}
 
     def evaluate(
-        self, model: Model, data: Path | None = None, *, seed: str | int | None = None
+        self,
+        model: Model,
+        data: Path | None = None,
+        *,
+        seed: str | int | None = None,
+        tiers: int | None = None,
     ) -> Evaluation:
-        whole = super().evaluate(model, data, seed=seed)
-        steps = self.step_errors(model, _TEST_STEPS, seed=1) if data is None else {}
+        whole = super().evaluate(model, data, seed=seed, tiers=tiers)
+        count = min(_TEST_STEPS, _TEST_STEPS * 64 // self.max_bits)  # A step costs by its width.
+        steps = self.step_errors(model, count, seed=1) if data is None else {}
         return Evaluation.of(whole.examples, whole.source, {**whole.metrics, **steps})

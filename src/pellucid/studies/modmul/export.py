@@ -52,12 +52,11 @@ def _describe_model(run: Run, cell: Cell) -> str:
 
 def _describe_training(run: Run, task: CellTask) -> str:
     train, settings = run.recipe.train, task.settings
-    attempts = -(-run.step // (train.attempt_steps or train.steps or 1))
     return (
         f"Trained by gradient descent ({train.optimizer}) from random weights with Pellucid "
         f"{run.record.pellucid}, recipe {run.record.recipe}, seed {run.record.seed}: {run.step:,} "
-        f"steps of {train.batch_size} synthetic additions of 2 to {settings.max_bits} bits, in "
-        f"{attempts} attempt(s). An attempt whose cell fails a proof of exactness is dropped for "
+        f"steps of {train.batch_size} synthetic additions of 2 to {settings.max_bits} bits, over "
+        "all attempts. One that learns too slowly, or fails a proof of exactness, is dropped for "
         "fresh random weights. The labels are the output bits alone, with none for carries, "
         "comparisons or states. The loss is their likelihood summed over all paths of hidden "
         "states, with penalties that first keep pre-activations small and then push them from "

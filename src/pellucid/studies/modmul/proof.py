@@ -159,7 +159,7 @@ def prove(weights: Weights) -> Verdict:
             f"{shortest.p} is {wrong.expected}, but the cell gives {wrong.got}."
         )
     elif not margin > SAFETY_FACTOR * rounding:
-        verdict.claim, verdict.failures = "clear of rounding error", 1
+        verdict.failures = 1
         verdict.notes.append(
             f"The automaton is exact, but a margin is under {SAFETY_FACTOR} times that."
         )

@@ -45,6 +45,9 @@ def parse_number(text: str, name: str) -> int:
 
 def parse_words(words: Sequence[str]) -> Problem:
     """`a b p`, with spaces or commas between them, or as `a * b mod p`."""
+    # Brackets may surround a number or the product. Anywhere else they would change its value.
+    if re.search(r"(\^|\*\*|[-+])\s*[\[(]|[\])]\s*(\^|\*\*)|\d[\[(]|[\])]\d", " ".join(words)):
+        raise InputError("brackets inside a number are not read; write it like 97 or 2^127-1")
     text = re.sub(r"[][()]", "", " ".join(words)).strip()
     if len(signs := _SIGNS.findall(text)) == 2 and signs[0] in "*x×" and signs[1] in ("mod", "%"):
         return _problem(_SIGNS.split(text), "")

@@ -38,7 +38,7 @@ def default() -> Recipe:
 
 def tcn() -> Recipe:
     """A dilated convolution that learns a whole Horner step, on primes of 2 to 64 bits."""
-    return Recipe(HornerSettings(), TcnSettings(), _MUON.replace(steps=16_000, batch_size=48))
+    return Recipe(HornerSettings(), TcnSettings(), _MUON.replace(steps=28_000, batch_size=48))
 
 
 def tcn_one_width() -> Recipe:
@@ -49,7 +49,7 @@ def tcn_one_width() -> Recipe:
 def reference() -> Recipe:
     """Two such convolutions, routed by prime size, with 10.7M parameters in all; for a GPU."""
     return Recipe(
-        HornerSettings(max_bits=2048, primes_per_width=16),
+        HornerSettings(max_bits=2048, primes_per_width=16, tiers=4),
         TcnSettings(d_model=288, routes=(512,)),
         _MUON.replace(steps=200_000, batch_size=256, accumulate=4, lr=0.001, muon_lr=0.005),
     )

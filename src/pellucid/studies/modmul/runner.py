@@ -24,6 +24,7 @@ _BYTE = 256
 _PAIR = np.dtype("<u2")
 # With more chunks than this in a batch, the working arrays leave the cache.
 _BATCH_CHUNKS = 1 << 16
+_SHORT = 256
 
 
 class Runner:
@@ -41,11 +42,14 @@ class Runner:
 
         An answer never depends on the other problems, even if the cell is faulty.
         """
-        by_chunks = defaultdict(list)
-        for index, (_, _, modulus) in enumerate(problems):
-            by_chunks[1 << ((len(modulus) - 1) // CHUNK).bit_length()].append(index)
+        by_size = defaultdict(list)
+        for index, (first, second, modulus) in enumerate(problems):
+            chunks = 1 << ((len(modulus) - 1) // CHUNK).bit_length()
+            # Far longer operands go apart, or all the others would be padded to their length.
+            excess = (max(len(first), len(second)) // max(_SHORT, 4 * CHUNK * chunks)).bit_length()
+            by_size[chunks, excess].append(index)
         answers = [b""] * len(problems)
-        for chunks, indices in by_chunks.items():
+        for (chunks, _), indices in by_size.items():
             size = max(1, _BATCH_CHUNKS // chunks)
             for batch in (indices[i : i + size] for i in range(0, len(indices), size)):
                 a, b, p = zip(*(problems[index] for index in batch), strict=True)
@@ -68,7 +72,8 @@ class Runner:
         # With the longest first, the operands that still have bits are the first rows.
         order = sorted(range(len(operands)), key=lambda row: -len(operands[row]))
         lengths = np.array([len(operands[row]) for row in order])
-        gates = np.array([list(operands[row].ljust(lengths[0], b"\0")) for row in order], np.uint8)
+        padded = b"".join(operands[row].ljust(lengths[0], b"\0") for row in order)
+        gates = np.frombuffer(padded, np.uint8).reshape(len(order), -1)
         frame, frame_with_y = frame[order], (frame | y << _Y_SHIFT)[order]
         opened = np.full(len(order), self.start[1])
         total = np.zeros_like(frame)

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pellucid.core.errors import InputError
 from pellucid.core.task import Batch, Inputs, Model, Outcome
 from pellucid.core.verdict import Counterexample
 from pellucid.studies.modmul import horner
@@ -66,9 +65,6 @@ class SearchedTask(ModmulTask):
         widths = changed.shape[2] - changed[:, 2, ::-1].argmax(1)
         changed[np.arange(len(inputs)), rng.integers(0, 2, len(inputs)), rng.integers(widths)] ^= 1
         return changed.reshape(inputs.shape)
-
-    def batch(self, inputs: Inputs) -> Batch:
-        raise InputError("this study does not train on its search; set --train.hard_share 0")
 
     def check(self, model: Model, inputs: Inputs) -> Outcome:
         margins = self.margins(model, _problems(inputs))

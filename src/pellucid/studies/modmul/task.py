@@ -29,17 +29,29 @@ class ModmulTask(Task):
         answers = dict(zip(taken, self.multiply(model, taken), strict=True)) if taken else {}
         return challenge.score(problems, [answers.get(problem) for problem in problems])
 
+    tiers = 10
+    """The highest tier that `eval` generates unless it is told."""
+
     def evaluate(
-        self, model: Model, data: Path | None = None, *, seed: str | int | None = None
+        self,
+        model: Model,
+        data: Path | None = None,
+        *,
+        seed: str | int | None = None,
+        tiers: int | None = None,
     ) -> Evaluation:
-        if data is not None and seed is not None:
-            raise InputError("--seed generates problems and --data reads them; give only one")
+        if data is not None and (seed, tiers) != (None, None):
+            raise InputError(
+                "--seed and --tiers generate problems and --data reads them; give only one"
+            )
+        if (tiers := self.tiers if tiers is None else tiers) not in challenge.TIERS:
+            raise InputError(f"--tiers is the highest tier to score, from 1 to 10, not {tiers}")
         if data is not None:
             problems, source = reading.read_problems(data), data.resolve().name
         else:
             key = challenge.PUBLIC_SEED if seed is None else str(seed)
-            problems = [p for tier in challenge.TIERS for p in challenge.generate(tier, key)]
-            source = f"tiers 1 to 10, generated from the seed {key}"
+            problems = [p for tier in range(1, tiers + 1) for p in challenge.generate(tier, key)]
+            source = f"tiers 1 to {tiers}, generated from the seed {key}"
         if wide := sum(problem.p.bit_length() > self.max_bits for problem in problems):
             source += f"; {wide:,} count as wrong for a modulus of over {self.max_bits:,} bits"
         if self.caveat:

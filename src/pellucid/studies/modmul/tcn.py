@@ -76,6 +76,9 @@ class HornerSettings(TaskSettings):
     run_share: float = Field(0.4, ge=0, le=1)
     """The share of training steps whose result has a run of equal bits, as long carries do."""
 
+    tiers: int = Field(10, ge=1, le=10)
+    """The highest tier to score after training. A wide model takes a CPU days on tier 10."""
+
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.min_bits > self.max_bits:
@@ -91,7 +94,7 @@ class HornerTask(BaselineTask):
 
     def __init__(self, settings: HornerSettings) -> None:
         super().__init__(settings.min_bits, settings.max_bits, settings.primes_per_width)
-        self.run_share = settings.run_share
+        self.run_share, self.tiers = settings.run_share, settings.tiers
 
     def width_for(self, p: int) -> int:
         return 1 << (max(p.bit_length(), self.min_bits, _NARROWEST) - 1).bit_length()
