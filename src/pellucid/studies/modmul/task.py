@@ -44,13 +44,14 @@ class ModmulTask(Task):
             raise InputError(
                 "--seed and --tiers generate problems and --data reads them; give only one"
             )
-        if (tiers := self.tiers if tiers is None else tiers) not in challenge.TIERS:
+        if not 1 <= (tiers := self.tiers if tiers is None else tiers) <= 10:
             raise InputError(f"--tiers is the highest tier to score, from 1 to 10, not {tiers}")
         if data is not None:
             problems, source = reading.read_problems(data), data.resolve().name
         else:
             key = challenge.PUBLIC_SEED if seed is None else str(seed)
-            problems = [p for tier in range(1, tiers + 1) for p in challenge.generate(tier, key)]
+            chosen = [tier for tier in challenge.TIERS if tier <= tiers]
+            problems = [p for tier in chosen for p in challenge.generate(tier, key)]
             source = f"tiers 1 to {tiers}, generated from the seed {key}"
         if wide := sum(problem.p.bit_length() > self.max_bits for problem in problems):
             source += f"; {wide:,} count as wrong for a modulus of over {self.max_bits:,} bits"
