@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from pellucid.studies.jigsaw import STUDY, cifar, samples
 
@@ -27,6 +28,19 @@ def write_batch():
         planes = np.asarray(images).reshape(len(images), -1)
         np.hstack([np.full((len(planes), 1), 7, np.uint8), planes]).tofile(path)
         return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def write_pictures():
+    """Writes images as numbered BMP files, whose bytes no compressor's version can change."""
+
+    def write(folder, images):
+        folder.mkdir(parents=True, exist_ok=True)
+        for index, image in enumerate(images.permute(0, 2, 3, 1).numpy()):
+            Image.fromarray(image).save(folder / f"{index}.bmp")
+        return folder
 
     return write
 

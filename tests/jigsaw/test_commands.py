@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -35,16 +37,15 @@ def test_a_few_steps_already_learn(cli, cifar_folder, here):
 
 
 @pytest.mark.parametrize("recipe", ["plain", "encoder-decoder"])
-def test_train_eval_and_explain_on_a_folder_of_pictures(cli, crops, here, recipe):
-    (here / "pictures").mkdir()
-    for index, image in enumerate(crops[:20].permute(0, 2, 3, 1).numpy()):
-        Image.fromarray(image).save(here / "pictures" / f"{index}.png")
+def test_train_eval_and_explain_on_a_folder_of_pictures(cli, crops, here, write_pictures, recipe):
+    write_pictures(here / "pictures" / "train", crops[:20])
+    write_pictures(here / "pictures" / "test", crops[20:26])
     sizes = ("--task.grey", "--task.image_size", 24, "--train.batch_size", 4)
     words = ("--recipe", recipe, "--data", "pictures", "--out", "run", "--steps", 2, *sizes)
-    assert "Scored 2 examples" in cli("train", "jigsaw", *words).out
+    assert "Scored 6 examples" in cli("train", "jigsaw", *words).out
     scored = cli("eval", "run", "--data", "pictures", "--json").json
     explained = cli("explain", "run", "--data", "pictures", "--json").json
-    assert scored["examples"] == 20
+    assert scored["examples"] == 6
     assert scored["metrics"].items() <= explained["metrics"].items()
 
 
@@ -86,6 +87,7 @@ def test_predict_overwrites_nothing_unasked(cli, here):
         ("data_batch_1.bin", b"", ["data_batch_1.bin", "truncated"]),
         ("data_batch_1", b"\x80\x02}", ["data_batch_1", "truncated"]),
         ("test_batch.bin", bytes(3073), ["no CIFAR-10 training batch"]),
+        ("test_batch (1).bin", bytes(3073), ["no CIFAR-10 training batch"]),
         ("only.jpg", CAT.read_bytes(), ["one image is too few"]),
         (None, None, ["data holds no pictures"]),
     ],
@@ -107,3 +109,49 @@ def test_bad_settings_and_inputs_are_named(cli, here):
     assert cli("explain", "zoo:jigsaw", "--images", 0).refused("--images")
     Image.new("RGB", (3, 40)).save("sliver.png")
     assert cli("predict", "zoo:jigsaw", "sliver.png").refused("sliver.png", "too small")
+
+
+@pytest.mark.parametrize("damaged", ["test_batch.bin", "test/0.png"])
+def test_a_damaged_test_split_is_refused_before_training(
+    cli, here, crops, write_batch, write_pictures, damaged
+):
+    write_pictures(here / "data" / "test", crops[:2])
+    write_pictures(here / "data", crops[2:12])
+    if damaged.endswith(".bin"):
+        write_batch(here / "data" / "data_batch_1.bin", crops[:10])
+    (here / "data" / damaged).write_bytes(bytes(5000))
+    assert cli("train", "jigsaw", "--data", "data", "--steps", 1, "--out", "run").refused(damaged)
+    assert not (here / "run").exists()
+
+
+def test_a_damaged_avif_is_named(cli, here):
+    Image.open(CAT).save("cat.avif")
+    header, marker, coded = Path("cat.avif").read_bytes().partition(b"mdat")
+    Path("cat.avif").write_bytes(header + marker + bytes(len(coded)))
+    assert cli("predict", "zoo:jigsaw", "cat.avif").refused("cat.avif", "damaged")
+
+
+@pytest.mark.parametrize("count", [2, 100])
+def test_predict_takes_one_picture(cli, count):
+    assert cli("predict", "zoo:jigsaw", *["cat.png"] * count).refused(f"one picture, not {count}")
+
+
+def test_the_solution_never_replaces_the_puzzle(cli, here):
+    answer = cli("predict", "zoo:jigsaw", CAT, "--out", "cat-shuffled.png", "--json").json
+    assert np.array_equal(pixels("cat-shuffled.png"), pixels(CAT))
+    assert not np.array_equal(pixels(answer["puzzle"]), pixels(CAT))
+
+
+def test_names_are_not_read_as_markup(here, crops, write_pictures):
+    folder = write_pictures(here / "my **x** `y` pics", crops[:3])
+    html = pellucid.explain(
+        "zoo:jigsaw", here / "r.html", data=folder, input=str(folder)
+    ).report.read_text()
+    assert folder.name in html
+    assert "<strong>x<" not in html
+    assert "<code>y<" not in html
+
+
+def test_importing_the_study_leaves_scipys_optimizer_alone():
+    code = "import sys, pellucid.studies.jigsaw; sys.exit('scipy.optimize' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

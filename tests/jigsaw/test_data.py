@@ -31,6 +31,58 @@ def test_validation_comes_from_the_training_batches_and_is_not_trained_on(cifar_
     assert read_held_out(cifar_folder, 32).source == "CIFAR-10's test_batch"
 
 
+def test_cifars_split_is_the_one_that_the_shipped_model_trained_with(cifar_folder, crops):
+    training, validation = read_images(cifar_folder, 32).split()
+    order = np.random.default_rng(0).permutation(200)
+    assert torch.equal(torch.cat([validation.images, training.images]), crops[order])
+
+
+def contents(found):
+    return {image.numpy().tobytes() for image in found.images}
+
+
+def test_no_change_to_a_folder_holds_out_a_trained_picture(tmp_path, crops, write_pictures):
+    write_pictures(tmp_path / "a", crops[:100])
+    training, validation = read_images(tmp_path, 32).split()
+    assert 3 <= len(validation) == 100 - len(training) <= 20
+    write_pictures(tmp_path / "added", crops[100:130])
+    write_pictures(tmp_path / "copied", crops[:50].flip(0))
+    (tmp_path / "a" / "0.bmp").unlink()
+    (tmp_path / "a").rename(tmp_path / "z")
+    held_out = contents(read_held_out(tmp_path, 32))
+    assert contents(validation) <= held_out
+    assert not contents(training) & held_out
+
+
+def test_a_folder_with_nothing_held_out_says_so(tmp_path, crops, write_pictures):
+    write_pictures(tmp_path, crops[:40])
+    for name in read_held_out(tmp_path, 32).names:
+        (tmp_path / name).unlink()
+    assert read_held_out(tmp_path, 32).source.startswith("the training images, none held out")
+
+
+@pytest.mark.parametrize("test", ["test", "Test"])
+def test_a_test_subfolder_is_scored_and_not_trained_on(tmp_path, crops, write_pictures, test):
+    write_pictures(tmp_path / "train", crops[:5])
+    write_pictures(tmp_path / test / "cats", crops[5:7])
+    assert read_images(tmp_path, 32).names == [f"train/{index}.bmp" for index in range(5)]
+    for found in (read_images(tmp_path, 32, "test"), read_held_out(tmp_path, 32)):
+        assert found.names == [f"{test}/cats/0.bmp", f"{test}/cats/1.bmp"]
+
+
+@pytest.mark.parametrize("name", ["test_batch (1).bin", "Copy of TEST_BATCH.v2.bin"])
+def test_a_renamed_batch_keeps_its_split(tmp_path, crops, write_batch, name):
+    write_batch(tmp_path / "data_batch_1.bin", crops[:3])
+    write_batch(tmp_path / "data_batch_1 copy.bin", crops[:1])
+    write_batch(tmp_path / name, crops[3:5])
+    for other in ("._data_batch_2.bin", "data_batch_2.bin.md5", "data_batch_2.png"):
+        (tmp_path / other).write_text("not a batch")
+    assert torch.equal(read_images(tmp_path, 32).images, crops[:3])
+    assert torch.equal(read_images(tmp_path, 32, "test").images, crops[3:5])
+    with pytest.raises(InputError, match="no CIFAR-10 training batch"):
+        read_images(tmp_path / name, 32)
+
+
 def test_the_real_test_batch(test_data):
     images = read_images(test_data / "cifar-10-batches-bin", 32, "test").images
     assert images.shape == (10_000, 3, 32, 32)
@@ -142,6 +194,8 @@ def test_training_with_no_data_downloads_once(mirror, cli, tmp_path):
     ran = cli("train", "jigsaw", "--steps", 1, "--out", tmp_path / "run", "--json")
     assert "Read 200 images" in ran.err
     assert cli("eval", tmp_path / "run", "--json").json["examples"] == 30
+    report = Path(cli("explain", tmp_path / "run", "--json").json["report"]).read_text()
+    assert "test_batch #" in report
     assert mirror == ["/cifar-10-binary.tar.gz"]
 
 

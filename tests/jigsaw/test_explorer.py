@@ -81,6 +81,18 @@ def test_the_keyboard_moves_the_mark(open_page, report, truth):
     assert not marked(scene)
 
 
+def test_escape_lets_go_after_a_choice(open_page, report):
+    page = open_page(report)
+    scene = page.locator(".scene").first
+    scene.locator(".cell").first.click()
+    choose(page, Layer="1")
+    assert len(marked(scene)) == 3
+    page.keyboard.press("Escape")
+    assert not marked(scene)
+    choose(page, Layer="0")
+    assert not marked(scene)
+
+
 def test_wrong_and_doubly_used_places_matching_and_the_filter(open_page, crops, tmp_path):
     run = pellucid.load("zoo:jigsaw")
     puzzles = {"patches": run.task.encode(crops[:3]), "places": torch.arange(16).repeat(3, 1)}

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from pellucid.studies.jigsaw import findings
-from pellucid.studies.jigsaw.survey import survey
+from pellucid.studies.jigsaw.survey import look, survey
 from pellucid.studies.jigsaw.task import JigsawSettings
 
 TASK = JigsawSettings().build()
@@ -44,8 +44,18 @@ def test_failures_are_sorted_into_their_kinds():
     measured = surveyed(images, [IN_ORDER, clash, swap, swap, IN_ORDER.roll(4), IN_ORDER.flip(0)])
 
     section, metrics = findings.failures(measured, 4, "aaaabc")
-    assert section.blocks[0].text.endswith("most often: a (3).")
+    assert section.blocks[1].blocks[-1].rows == [("a", 3)]
     kinds = section.blocks[1].blocks[0]
     assert [count for _, count in kinds.rows] == [1, 1, 1, 1, 1]
     assert metrics == {"failures": 5, "failures_with_look_alikes": 1 / 5}
     assert findings.look_alikes(measured)[1]["look_alike_share"] == 2 / 96
+
+
+def test_a_decoders_confidence_is_its_own_probability(untrained):
+    task, model = untrained("encoder-decoder")
+    patches = next(task.puzzles(noise(2)))["patches"]
+    chosen = model(patches).argmax(-1)
+    taught = model(patches, teacher=chosen).exp()
+    torch.testing.assert_close(look(model, patches).probabilities, taught)
+    confidence = survey(task, model, noise(2)).confidence
+    torch.testing.assert_close(confidence, taught.gather(-1, chosen[..., None])[..., 0])

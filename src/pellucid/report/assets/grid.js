@@ -12,6 +12,14 @@ for (const block of document.querySelectorAll(".grids")) {
 
   // The link that a click or the keyboard has pinned in each scene. It outlasts a change of choice.
   const pinned = new Map();
+  const markers = new Map();
+  // Focus may be anywhere by now, such as on a choice's button.
+  document.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape") return;
+    pinned.clear();
+    block.querySelector(".cell:focus")?.blur();
+    markers.forEach((mark) => mark());
+  });
 
   function drawScene(scene) {
     const figure = add(block.querySelector(".scenes"), "figure", "scene");
@@ -38,12 +46,7 @@ for (const block of document.querySelectorAll(".grids")) {
       });
     }
     views.addEventListener("pointerleave", () => mark(pinned.get(scene)));
-    views.addEventListener("keydown", (event) => {
-      if (event.key !== "Escape") return;
-      pinned.delete(scene);
-      event.target.blur();
-      mark();
-    });
+    markers.set(scene, mark);
     mark(pinned.get(scene));
   }
 

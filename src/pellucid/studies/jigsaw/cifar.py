@@ -26,7 +26,8 @@ SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 
 _ARCHIVE_BYTES = 170_052_171
 _VALUES = 3 * 32 * 32
-_BATCH_NAME = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?", re.IGNORECASE)
+# Copies get words before or after the name: "Copy of test_batch", "test_batch (1).bin".
+_BATCH_NAME = re.compile(r"[^.]*?(data_batch_\d+|test_batch)(.*\.bin|[^.]*)", re.IGNORECASE)
 _ARCHIVE_NAME = re.compile(r"cifar-10-.*\.(tar|tar\.gz|tgz)", re.IGNORECASE)
 
 
@@ -39,18 +40,23 @@ def is_archive(file: Path) -> bool:
 
 
 def read_batches(files: Iterable[Path], split: Split) -> dict[str, Images]:
-    """The split's batches by name. One that is there in two editions is read once."""
+    """The split's batches by name. One that is there twice, in any edition, is read once."""
     batches: dict[str, Images] = {}
 
     def is_wanted(path: Path) -> bool:
-        name = path.stem.lower()
+        name = _batch_name(path)
         return name not in batches and (name == "test_batch") == (split == "test")
 
-    for file in files:
+    for file in sorted(files, key=lambda file: len(file.stem)):  # Originals before their copies.
         for path, content in _contents(file, is_wanted):
             parse = _parse_binary if path.suffix.lower() == ".bin" else _parse_pickle
-            batches[path.stem.lower()] = parse(content, path).reshape(-1, 3, 32, 32)
+            batches[_batch_name(path)] = parse(content, path).reshape(-1, 3, 32, 32)
     return dict(sorted(batches.items()))
+
+
+def cached_archive() -> Path:
+    """Where `download` leaves the archive."""
+    return cache_folder() / Path(URL).name
 
 
 def download() -> Path:
@@ -70,14 +76,20 @@ def download() -> Path:
 
     pooch.get_logger().setLevel("WARNING")
     mend = "pass --data with a CIFAR-10 folder or a folder of your own pictures"
+    archive = cached_archive()
     try:
-        return Path(pooch.retrieve(URL, SHA256, Path(URL).name, cache_folder(), downloader=fetch))
+        return Path(pooch.retrieve(URL, SHA256, archive.name, archive.parent, downloader=fetch))
     except requests.RequestException:
         raise InputError(f"CIFAR-10 could not be downloaded from {URL}; {mend}") from None
     except ValueError:
         raise InputError(
             f"the download of {URL} has the wrong checksum; retry, or {mend}"
         ) from None
+
+
+def _batch_name(path: Path) -> str:
+    named = _BATCH_NAME.fullmatch(path.name)
+    return (named[1] if named else path.stem).lower()
 
 
 def _contents(file: Path, is_wanted: Callable[[Path], bool]) -> Iterator[tuple[Path, bytes]]:

@@ -1,7 +1,8 @@
 """Turning `--data` into images: CIFAR-10 in either edition, or a folder of pictures."""
 
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,46 +23,62 @@ class ImageSet:
     """`(image, 3, row, column)`, as bytes."""
     names: list[str]
     source: str
+    held_out: np.ndarray | None = None
+    """Which images training must not see, where each decides that for itself."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     def split(self) -> tuple["ImageSet", "ImageSet"]:
-        """The images to train on, and a fixed random tenth, at most 1,000, to validate on."""
+        """The images to train on, and about a tenth to validate on."""
         if len(self) < 2:
             raise InputError(f"{self.source}: one image is too few to train on; give --data more")
-        order = np.random.default_rng(0).permutation(len(self))
-        held = min(max(1, len(self) // 10), MAX_VALIDATION)
-        validation = self._pick(order[:held], f"those kept out of training from {self.source}")
-        return self._pick(order[held:], self.source), validation
+        if self.held_out is None:
+            order = np.random.default_rng(0).permutation(len(self))
+            held, kept = np.split(order, [min(max(1, len(self) // 10), MAX_VALIDATION)])
+        else:
+            held, kept = np.flatnonzero(self.held_out), np.flatnonzero(~self.held_out)
+        if not len(kept):
+            raise InputError(f"{self.source}: too few pictures to train on; give --data more")
+        if not len(held):
+            return self, replace(self, source=f"the training images, none held out: {self.source}")
+        validation = self._pick(held, f"those kept out of training from {self.source}")
+        return self._pick(kept, self.source), validation
 
     def _pick(self, indices: np.ndarray, source: str) -> "ImageSet":
         return ImageSet(self.images[indices], [self.names[index] for index in indices], source)
 
 
 def read_images(data: Path | None, size: int, split: cifar.Split = "train") -> ImageSet:
-    """CIFAR-10's images for a split, or all of the pictures, which are scaled to `size`.
+    """A split of CIFAR-10, or of a folder of pictures, which are scaled to `size`.
 
-    With no `data`, CIFAR-10 is downloaded. For "test", data that has no test batch is read whole.
+    With no `data`, CIFAR-10 is downloaded. For "test", data that has no test split is read whole.
     """
     data = data or cifar.download()
-    found = _read_test_batch(data) if split == "test" else None
+    found = read_test(data, size) if split == "test" else None
     return found or _read_all_but_test(data, size)
 
 
 def read_held_out(trained_on: Path | None, size: int) -> ImageSet:
-    """What training on this data never saw: its test batch, or else its validation slice."""
+    """What training on this data never saw: its test split, or else its validation slice."""
     data = trained_on or cifar.download()
-    return _read_test_batch(data) or _read_all_but_test(data, size).split()[1]
+    return read_test(data, size) or _read_all_but_test(data, size).split()[1]
 
 
-def _read_test_batch(data: Path) -> ImageSet | None:
-    return _read_cifar(_cifar_files(data), "test")
+def read_test(data: Path, size: int) -> ImageSet | None:
+    """CIFAR-10's test batch, or the pictures in the subfolder `test`, if there are any."""
+    if batches := _cifar_files(data):
+        return _read_cifar(batches, "test")
+    files = [file for file in _list_files(data) if _is_in_test_folder(file, data)]
+    if not any(_is_wanted(file, data) for file in files):
+        return None
+    return _read_pictures(data, files, size, "test pictures")
 
 
 def _read_all_but_test(data: Path, size: int) -> ImageSet:
     if not (batches := _cifar_files(data)):
-        return _read_pictures(data, size)
+        files = [file for file in _list_files(data) if not _is_in_test_folder(file, data)]
+        return _read_pictures(data, files, size, "pictures")
     if found := _read_cifar(batches, "train"):
         return found
     raise InputError(f"{data} holds no CIFAR-10 training batch; add data_batch_1.bin or others")
@@ -91,20 +108,29 @@ def _read_cifar(files: list[Path], split: cifar.Split) -> ImageSet | None:
     return ImageSet(images, names, f"CIFAR-10's {', '.join(batches)}")
 
 
-def _read_pictures(data: Path, size: int) -> ImageSet:
-    def is_wanted(file: Path) -> bool:
-        # Hidden files, such as the `._photo.jpg` that macOS leaves, are not the user's pictures.
-        hidden = any(part.startswith(".") for part in file.relative_to(data).parts)
-        return file == data or (pictures.is_picture(file) and not hidden)
+def _is_in_test_folder(file: Path, data: Path) -> bool:
+    return file.relative_to(data).as_posix().lower().startswith("test/")
 
-    files = _list_files(data)
-    wanted = list(filter(is_wanted, files))
+
+def _is_wanted(file: Path, data: Path) -> bool:
+    # Hidden files, such as the `._photo.jpg` that macOS leaves, are not the user's pictures.
+    hidden = any(part.startswith(".") for part in file.relative_to(data).parts)
+    return file == data or (pictures.is_picture(file) and not hidden)
+
+
+def _is_held_out(file: Path) -> bool:
+    """Decided by the file's bytes alone, so that no change to its folder or name can move it."""
+    return int(hashlib.sha256(file.read_bytes()).hexdigest(), 16) % 10 == 0
+
+
+def _read_pictures(data: Path, files: list[Path], size: int, kind: str) -> ImageSet:
+    wanted = [file for file in files if _is_wanted(file, data)]
     others = len(files) - len(wanted)
     passed_over = f" (other files passed over: {others:,})" if others else ""
     if not wanted:
         raise InputError(
             f"{data} holds no pictures or CIFAR-10 batches{passed_over}; "
-            "pass --data a folder with JPEG or PNG files"
+            "pass --data a folder with JPEG or PNG files (training skips its subfolder test)"
         )
     if len(wanted) * 3 * size**2 > MAX_BYTES:
         raise InputError(
@@ -119,5 +145,7 @@ def _read_pictures(data: Path, size: int) -> ImageSet:
         for index, square in enumerate(pool.map(lambda f: pictures.read_square(f, size), wanted)):
             images[index] = square
             update(index + 1)
-    source = data.name if data.is_file() else f"the pictures in {data.resolve().name}{passed_over}"
-    return ImageSet(torch.from_numpy(images), [file.name for file in wanted], source)
+    source = data.name if data.is_file() else f"the {kind} in {data.resolve().name}{passed_over}"
+    names = [file.name if file == data else file.relative_to(data).as_posix() for file in wanted]
+    held_out = np.array([_is_held_out(file) for file in wanted])
+    return ImageSet(torch.from_numpy(images), names, source, held_out)

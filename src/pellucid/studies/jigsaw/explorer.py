@@ -31,7 +31,7 @@ def explorer(task: Jigsaw, model: Model, puzzles: Batch, names: Sequence[str]) -
     scenes = []
     for index, name in enumerate(names):
         truth = puzzles["places"][index].tolist()
-        beliefs = seen.logits[index].softmax(-1)
+        beliefs = seen.probabilities[index]
         placements = {method: answer[index].tolist() for method, answer in answers.items()}
         grids = [
             _view("Original", task.across, truth, [_belongs(p, task.across) for p in truth]),

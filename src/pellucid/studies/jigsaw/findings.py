@@ -119,8 +119,8 @@ def failures(survey: Survey, across: int, names: Sequence[str]) -> Finding:
             f" {of_failed} of the failed puzzles have look-alikes, and {of_solved} of the solved."
         )
     worst = Counter(itertools.compress(names, failed.tolist())).most_common(3)
-    if sources := [f"{name} ({times})" for name, times in worst if times > 1]:
-        text += f" The pictures that fail most often: {', '.join(sources)}."
+    if repeated := [(name, times) for name, times in worst if times > 1]:
+        tables.append(Table(["picture", "failures"], repeated, "The pictures that fail most often"))
     return Section(title, [Prose(text), Row(tables)]), metrics
 
 

@@ -17,7 +17,7 @@ from pellucid.layers.block import RESIDUAL
 from pellucid.studies.jigsaw.geometry import SIDES
 from pellucid.studies.jigsaw.propagation import BELIEFS, Propagation
 from pellucid.studies.jigsaw.seams import SeamScorer
-from pellucid.studies.jigsaw.task import FIRST_GUESS, NEIGHBOURS, Jigsaw
+from pellucid.studies.jigsaw.task import FIRST_GUESS, NEIGHBOURS, POINTER, Jigsaw
 
 # Brightness and two colour differences. The differences are small in photographs, and say much
 # about a seam, so they are magnified.
@@ -186,7 +186,8 @@ class EncoderDecoder(Encoder):
         for index, block in enumerate(self.decoder):
             x = block(x, memory, tap.scope(f"decoder.{index}"))
         scores = self.pointer(self.ln_pointer(x)) @ memory.mT / memory.shape[-1] ** 0.5
-        return scores.masked_fill(previous.cumsum(1) > 0, -1e4).log_softmax(-1)
+        scores = scores.masked_fill(previous.cumsum(1) > 0, -1e4)
+        return tap(POINTER, scores.log_softmax(-1), "batch place patch")
 
 
 class DecoderBlock(nn.Module):

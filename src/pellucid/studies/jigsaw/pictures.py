@@ -27,7 +27,7 @@ def open_picture(path: Path, at_least: int | None = None) -> Image.Image:
             return _to_rgb(ImageOps.exif_transpose(picture))
     except Image.DecompressionBombError:
         raise InputError(f"{path} has too many pixels; scale it down") from None
-    except (OSError, ValueError, SyntaxError):
+    except Exception:  # Each decoder fails in its own way.
         raise InputError(
             f"{path} is damaged, or is not a picture; save it again as JPEG or PNG, or remove it"
         ) from None

@@ -57,10 +57,11 @@ def solve_picture(
     if rng:
         truth = rng.permutation(len(tiles)).tolist()
         tiles = [tiles[place] for place in truth]
-        puzzle = _save(_join(tiles, across), _unused(out.with_name(f"{path.stem}-shuffled.png")))
     small = _join([_to_patch(tile, patch_size) for tile in tiles], across)
     places = solve(torch.tensor(to_planes(small)))
     image = _save(_join([tiles[slot] for slot in places.argsort()], across), out)
+    if rng:  # Saved second, so that it cannot take the name of `out`.
+        puzzle = _save(_join(tiles, across), _unused(out.with_name(f"{path.stem}-shuffled.png")))
     return Solution(output=places.tolist(), expected=truth, image=image, puzzle=puzzle)
 
 

@@ -1,5 +1,9 @@
-"""The jigsaw report: the explorer, then what was measured."""
+"""The jigsaw report: the explorer, then what was measured.
 
+Names of files and folders go only in tables' cells, since prose and captions read markup.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +16,7 @@ from pellucid.core.task import Batch
 from pellucid.layers.patches import shuffle_patches
 from pellucid.report import Block, Figures, Prose, Report, Section, Table
 from pellucid.report.sections import byline, evaluation_table, training_section
-from pellucid.studies.jigsaw import findings, samples
+from pellucid.studies.jigsaw import cifar, findings, samples
 from pellucid.studies.jigsaw.data import ImageSet, read_held_out, read_images
 from pellucid.studies.jigsaw.explorer import explorer
 from pellucid.studies.jigsaw.scoring import Attempts
@@ -47,7 +51,8 @@ def explain(
 
     if shown := asked_for or (None if own else samples.photographs(size)):
         puzzles = task.shuffle(shown.images[:images], np.random.default_rng(0))
-        names, chosen = shown.names[:images], f"These are from {shown.source}."
+        names = shown.names[:images]
+        chosen = f"These are from {'`--input`' if asked_for else shown.source}."
     else:
         puzzles, names, chosen = _with_some_failures(task, found, measured.attempts, images)
 
@@ -61,7 +66,7 @@ def explain(
         *_headline(run, evaluation, own is None),
         Section("Explore", [Prose(f"{_HOW_TO_EXPLORE}\n\n{chosen}"), explored]),
         *(section for section, _ in results),
-        Section("Scores", [evaluation_table(evaluation)]),
+        Section("Scores", [replace(evaluation_table(evaluation), caption="")]),
         training_section(run),
     ]
     if own is None:
@@ -77,8 +82,8 @@ def explain(
 def _own_images(run: Run, data: Path | None, size: int) -> ImageSet | None:
     if data:
         return read_images(data.expanduser(), size, "test")
-    trained_on = run.record.data
-    return read_held_out(trained_on, size) if trained_on and trained_on.exists() else None
+    trained_on = run.record.data or cifar.cached_archive()
+    return read_held_out(trained_on, size) if trained_on.exists() else None
 
 
 def _with_some_failures(
@@ -107,10 +112,12 @@ def _headline(run: Run, evaluation: Evaluation, bundled: bool) -> list[Block]:
         figures = {f"bundled crops: {label}": share for label, share in figures.items()}
         for last in run.history()[-1:]:
             figures = {"validation set: puzzles solved": percent(last["puzzle_accuracy"])} | figures
-    text = f"Every finding is measured on {evaluation.examples:,} images: {evaluation.source}."
+    measured = [[evaluation.examples, evaluation.source]]
+    blocks = [Figures(figures), Table(["images", "from"], measured, "Every finding is measured on")]
     if bundled:
-        text += (
-            " These are not independent of each other, so the intervals are too narrow. "
+        caution = (
+            "These are not independent of each other, so the intervals are too narrow. "
             "Pass `--data` to measure on a test set."
         )
-    return [Figures(figures), Prose(text)]
+        blocks.append(Prose(caution))
+    return blocks

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from pellucid.core.results import Share
@@ -13,6 +12,8 @@ from pellucid.core.results import Share
 
 def match(logits: Tensor) -> Tensor:
     """`(batch, patch)`: the permutation of places with the greatest total logit."""
+    from scipy.optimize import linear_sum_assignment
+
     scores = logits.detach().float().nan_to_num(-1e30, 1e30, -1e30).cpu().numpy()
     return torch.from_numpy(np.stack([linear_sum_assignment(s, maximize=True)[1] for s in scores]))
 

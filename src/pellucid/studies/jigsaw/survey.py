@@ -11,7 +11,7 @@ from pellucid.core.taps import Cache
 from pellucid.core.task import Batch, Model
 from pellucid.studies.jigsaw.geometry import neighbour_patches
 from pellucid.studies.jigsaw.scoring import Attempts, match
-from pellucid.studies.jigsaw.task import FIRST_GUESS, Jigsaw
+from pellucid.studies.jigsaw.task import FIRST_GUESS, POINTER, Jigsaw
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,20 @@ class Look:
     """A model's view of a few puzzles."""
 
     logits: Tensor
+    probabilities: Tensor
+    """`(batch, patch, place)`. A decoder's are those with which the place points at the patch."""
     attention: Tensor
     """The encoder's patterns: `(batch, layer, head, query, key)`."""
     first_guess: Tensor | None
 
 
 def look(model: Model, patches: Tensor) -> Look:
-    cache = Cache("blocks.*.attn.pattern", FIRST_GUESS)
+    cache = Cache("blocks.*.attn.pattern", FIRST_GUESS, POINTER)
     logits = model(patches, tap=cache)
     first_guess = cache.values.pop(FIRST_GUESS, None)
-    return Look(logits, torch.stack(list(cache.values.values()), 1), first_guess)
+    pointer = cache.values.pop(POINTER, None)
+    probabilities = logits.softmax(-1) if pointer is None else pointer.exp().mT
+    return Look(logits, probabilities, torch.stack(list(cache.values.values()), 1), first_guess)
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,8 @@ class Survey:
     """The distance to the patch whose place it was matched to."""
     contrast: Tensor
     """The standard deviation of its pixels."""
-
-    @property
-    def confidence(self) -> Tensor:
-        return self.attempts.logits.softmax(-1).amax(-1)
+    confidence: Tensor
+    """The probability of the place that it was put in."""
 
 
 def survey(task: Jigsaw, model: Model, images: Tensor) -> Survey:
@@ -78,6 +80,7 @@ def _measure(task: Jigsaw, model: Model, batch: Batch) -> dict[str, Tensor]:
     measures = {
         "logits": seen.logits,
         "places": places,
+        "confidence": seen.probabilities.gather(-1, seen.logits.argmax(-1, keepdim=True))[..., 0],
         "by_side": on_side.sum(-1) / (task.count - task.across),
         "on_neighbours": on_side.sum(-2).mean((1, 2)),
         "spread": torch.special.entr(seen.attention).sum(-1).exp().mean((1, 2)),

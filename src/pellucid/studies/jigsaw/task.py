@@ -1,5 +1,6 @@
 """The task: cut an image into square patches, shuffle them, and name each patch's place."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
@@ -17,8 +18,14 @@ from pellucid.core.results import Evaluation
 from pellucid.core.taps import Cache
 from pellucid.core.task import Batch, Model, Task
 from pellucid.layers.patches import cut_patches, shuffle_patches
-from pellucid.studies.jigsaw import augment
-from pellucid.studies.jigsaw.data import ImageSet, read_held_out, read_images
+from pellucid.studies.jigsaw import augment, cifar
+from pellucid.studies.jigsaw.data import (
+    MAX_VALIDATION,
+    ImageSet,
+    read_held_out,
+    read_images,
+    read_test,
+)
 from pellucid.studies.jigsaw.geometry import neighbour_patches
 from pellucid.studies.jigsaw.predict import Solution, solve_picture
 from pellucid.studies.jigsaw.scoring import Attempts, match
@@ -28,6 +35,9 @@ MAX_ACROSS = 10
 # Sites that have a loss of their own, in a model that has them.
 NEIGHBOURS = "neighbours"
 FIRST_GUESS = "first_guess"
+
+POINTER = "pointer"
+"""The site of a decoder's log-probabilities, of which its logits keep only the order."""
 
 _LUMA = (0.299, 0.587, 0.114)
 # Small enough for the features of every pair of patches to stay in the processor's cache.
@@ -97,9 +107,12 @@ class Jigsaw(Task):
         return Attempts(*map(torch.cat, zip(*answers, strict=True)))
 
     def prepare(self, data: Path | None) -> None:
-        found = read_images(data, self.settings.image_size)
+        data, size = data or cifar.download(), self.settings.image_size
+        read_test(data, size)  # Damage is refused now, rather than after the training.
+        found = read_images(data, size)
         self.training, self.validation = found.split()
-        say(f"Read {len(found):,} images, {len(self.validation):,} to validate on: {found.source}.")
+        held = len(found) - len(self.training)
+        say(f"Read {len(found):,} images, {held:,} held out to validate on: {found.source}.")
 
     def sample(self, n: int, rng: np.random.Generator, progress: float) -> Batch:
         images = self.training.images[rng.integers(len(self.training), size=n)].float()
@@ -120,7 +133,7 @@ class Jigsaw(Task):
         return loss
 
     def monitor(self, model: Model) -> dict[str, float]:
-        metrics = self.attempt(model, self.validation.images).metrics()
+        metrics = self.attempt(model, self.validation.images[:MAX_VALIDATION]).metrics()
         return {name: share.value for name, share in metrics.items()}
 
     def evaluate(self, model: Model, data: Path | None = None) -> Evaluation:
@@ -140,8 +153,11 @@ class Jigsaw(Task):
         """Solve a picture, shuffling it first unless it is `shuffled` already."""
         if seed < 0:
             raise InputError(f"--seed must be at least 0, not {seed}")
+        path = Path(" ".join(words)).expanduser()
+        if len(words) > 1 and not os.path.isfile(path):  # noqa: PTH113 (many names are too long)
+            raise InputError(f"predict takes one picture, not {len(words)}; run it once for each")
         return solve_picture(
-            Path(" ".join(words)).expanduser(),
+            path,
             lambda small: match(model(self.encode(small[None])))[0],
             self.across,
             self.settings.patch_size,
