@@ -60,9 +60,12 @@ def test_the_rules_for_digits_never_consult_the_answer(monkeypatch):
     assert "looks at the digit of the largest number" in found.in_words()
 
 
-def test_someone_elses_model_has_a_mechanism(test_data, tmp_path):
+@pytest.mark.parametrize("zeroed", [slice(0), slice(16), slice(48, 64)])
+def test_someone_elses_model_has_a_mechanism_even_without_a_head(test_data, tmp_path, zeroed):
     source = test_data / "checkpoints" / "puzzle-max-1digit"
-    found = mechanism.extract(pellucid.load(pellucid.import_run(source, tmp_path)))
+    run = pellucid.load(pellucid.import_run(source, tmp_path))
+    run.model.blocks[0].attn.W_o.weight.data[:, zeroed] = 0
+    found = mechanism.extract(run)
     assert found.faithfulness >= 0.999
     assert found.reduced.size <= 1894
 

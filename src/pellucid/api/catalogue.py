@@ -25,11 +25,11 @@ class Catalogue(Result):
         lines = ["Studies and their recipes (pellucid train STUDY --recipe NAME)"]
         for name, study in self.studies.items():
             lines.append(f"  {name}: {study.summary}")
-            lines += [f"    {recipe:<17}{text}" for recipe, text in study.recipes.items()]
+            lines += [f"    {recipe:<23} {text}" for recipe, text in study.recipes.items()]
         lines += ["", "Shipped models (pellucid explain zoo:NAME)"]
-        lines += [f"  {name:<19}{text}" for name, text in self.zoo.items()]
+        lines += [f"  {name:<25} {text}" for name, text in self.zoo.items()]
         lines += ["", "Exercises (pellucid starter NAME, then pellucid check NAME FILE)"]
-        lines += [f"  {name:<19}{text}" for name, text in self.exercises.items()]
+        lines += [f"  {name:<25} {text}" for name, text in self.exercises.items()]
         return "\n".join(lines)
 
 
@@ -39,7 +39,7 @@ class RecipeSettings(Result):
 
     def __str__(self) -> str:
         options = {name: f"--{name} {value}" for name, value in self.settings.items()}
-        return "\n".join(f"{text:<32}{self.help[name]}".rstrip() for name, text in options.items())
+        return "\n".join(f"{text:<31} {self.help[name]}".rstrip() for name, text in options.items())
 
 
 def catalogue(study: str | None = None, recipe: str | None = None) -> Catalogue | RecipeSettings:

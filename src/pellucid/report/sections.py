@@ -90,7 +90,8 @@ def _margin_map(cells: MarginMap, failed: bool) -> Heatmap:
         title, caption = "Failures", "How many inputs fail in each cell. Darker is more."
     else:
         values = margins
-        shades = np.nanmax(margins, initial=0) * 1.05 - margins
+        gaps = np.nanmax(margins, initial=0) - margins
+        shades = gaps + 0.1 * np.nanmax(gaps, initial=1e-6)
         title, caption = "Smallest margin", "The lowest margin in each cell. Stronger is closer."
     return Heatmap(
         values,

@@ -10,7 +10,7 @@ from torch import Tensor
 from pellucid.models.stack import Stack
 from pellucid.studies.max_of_list.mechanism.rules import DIGITS, Reduced, Rule
 
-_TINY = 1e-4
+_TINY = 1e-6
 """A direction with less than this share of the strongest one's effect is left out."""
 
 
