@@ -87,7 +87,7 @@ def _margin_map(cells: MarginMap, failed: bool) -> Heatmap:
         shades = -np.where(
             values > 0, 0.3 + 0.7 * np.log1p(values) / np.log1p(np.nanmax(values)), 0
         )
-        title, caption = "Failures", "How many inputs fail in each cell. Darker is more."
+        title, caption = "Failures", "How many inputs fail in each cell. Stronger is more."
     else:
         values = margins
         gaps = np.nanmax(margins, initial=0) - margins
