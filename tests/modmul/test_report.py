@@ -27,6 +27,8 @@ def test_the_page(shipped, small_file, tmp_path, open_page):
     assert metrics["accuracy_with_noise_0.01"] == 1 > 0.3 > metrics["accuracy_reinitialised"]
     page = open_page(result.report)
     assert page.locator(".banner.good").inner_text().startswith("Proved: exact at every width")
+    assert page.get_by_text("Learned: one modular addition").is_visible()
+    assert page.get_by_text("Proved: for every modulus p of 2 or more").is_visible()
     assert page.get_by_role("img", name="The minimised automaton").is_visible()
     page.get_by_role("slider").press("End")
     assert page.get_by_text("(9 + 0 × 7) mod 11 gives 9").is_visible()
@@ -36,6 +38,7 @@ def test_a_wrong_cell_is_reported_as_wrong(shipped, noisy, small_file):
     damaged = dataclasses.replace(shipped, model=noisy(0.3, 0))
     html = report.explain(damaged, data=small_file).html()
     assert "Refuted" in html and "Where it fails" in html and "Proved" not in html
+    assert "Not proved" in html
 
 
 def test_an_input_too_wide_to_show_is_refused(cli):

@@ -39,12 +39,9 @@ def neighbour_heads(survey: Survey) -> Finding:
         f"{percent(chance)}. {' '.join(sentences)}"
     )
     if survey.first_guesses:
-        before = metrics["first_guess_puzzle_accuracy"] = _mean(survey.first_guesses.solved)
         text += (
-            "\n\nIn this model the seam scorer biases each head towards one side, so which head "
-            "takes which side is built in; finding that neighbour is learned. The encoder's first "
-            f"guess solves {percent(before)} of the puzzles, and belief propagation makes that "
-            f"{percent(_mean(survey.attempts.solved))}."
+            "\n\nThese shares include the seam scorer's bias, so they do not show that the heads "
+            "find neighbours themselves. The first section gives the share without it."
         )
     chart = Heatmap(
         shares.T.numpy(),

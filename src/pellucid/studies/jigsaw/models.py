@@ -21,6 +21,9 @@ from pellucid.studies.jigsaw.propagation import BELIEFS, Propagation
 from pellucid.studies.jigsaw.seams import SeamScorer
 from pellucid.studies.jigsaw.task import FIRST_GUESS, NEIGHBOURS, POINTER, Jigsaw
 
+SEAM_BIAS = "seam_bias"
+"""The site of what the solver adds to its encoder's attention scores."""
+
 # Brightness and two colour differences. The differences are small in photographs, and say much
 # about a seam, so they are magnified.
 _OPPONENT_COLOURS = ((1 / 3, 1 / 3, 1 / 3), (2.0, 0.0, -2.0), (2.25, -4.5, 2.25))
@@ -151,6 +154,7 @@ class Solver(Encoder):
         seams, borders = neighbours[..., :-1], neighbours[..., -1]
         bias = seams.diagonal_scatter(borders, dim1=-2, dim2=-1)
         bias = bias.repeat(1, self.settings.heads // len(SIDES), 1, 1)
+        bias = tap(SEAM_BIAS, bias, "batch head query key")
         x = self.read(tiles.flatten(2)) + self.border_embed(borders.exp().mT)
         guess = tap(FIRST_GUESS, self.unembed(self.encode(x, tap, bias)).log_softmax(-1), BELIEFS)
 

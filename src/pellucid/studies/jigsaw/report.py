@@ -16,9 +16,10 @@ from pellucid.core.task import Batch
 from pellucid.layers.patches import shuffle_patches
 from pellucid.report import Block, Figures, Prose, Report, Section, Table
 from pellucid.report.sections import evaluation_table, run_report
-from pellucid.studies.jigsaw import cifar, findings, samples
+from pellucid.studies.jigsaw import cifar, controls, findings, samples
 from pellucid.studies.jigsaw.data import ImageSet, read_images
 from pellucid.studies.jigsaw.explorer import explorer
+from pellucid.studies.jigsaw.models import Solver
 from pellucid.studies.jigsaw.scoring import Attempts
 from pellucid.studies.jigsaw.survey import survey
 from pellucid.studies.jigsaw.task import Jigsaw
@@ -62,13 +63,17 @@ def explain(
         findings.failures(measured, task.across, found.names),
     ]
     explored = explorer(task, run.model, puzzles, names)
-    blocks: list[Block] = [
-        *_headline(run, evaluation, own is None),
+    metrics = evaluation.metrics | {k: v for _, numbers in results for k, v in numbers.items()}
+    blocks = _headline(run, evaluation, own is None)
+    if isinstance(run.model, Solver):
+        stages = controls.measure(task, run.model, found.images, measured)
+        blocks.append(controls.section(stages))
+        metrics |= stages.metrics
+    blocks += [
         Section("Explore", [Prose(f"{_HOW_TO_EXPLORE}\n\n{chosen}"), explored]),
         *(section for section, _ in results),
         Section("Scores", [replace(evaluation_table(evaluation), caption="")]),
     ]
-    metrics = evaluation.metrics | {k: v for _, numbers in results for k, v in numbers.items()}
     report = run_report("Image jigsaws", run, blocks, metrics)
     if own is None:
         rows = [row[1:] for row in samples.photo_credits()]

@@ -40,7 +40,10 @@ def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> 
         raise InputError(f"a report shows numbers of up to {_WIDEST_SHOWN} bits; use `predict`")
     evaluation, verdict = task.evaluate(run.model, data), known_verdict(run)
     metrics = {**evaluation.metrics, "failures": verdict.failures}
-    blocks: list[Block] = [verdict_banner(verdict), _tiers(evaluation)]
+    blocks: list[Block] = [verdict_banner(verdict)]
+    if isinstance(run.model, Cell):
+        blocks.append(_claims(proved=not verdict.failed))
+    blocks.append(_tiers(evaluation))
     machine = None
     if isinstance(run.model, Cell):
         machine, meanings = arrange(automaton.minimise(automaton.extract(run.model.arrays())))
@@ -49,6 +52,34 @@ def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> 
     if verdict.counterexamples or verdict.closest:
         blocks.append(verdict_section(verdict))
     return run_report("(a × b) mod p", run, blocks, metrics)
+
+
+def _claims(proved: bool) -> Section:
+    learned = (
+        "**Learned: one modular addition.** The network, called the cell, is trained to give the "
+        "bits of `(x + gate × y) mod p`, where the gate is 0 or 1. It never sees a product."
+    )
+    fixed = (
+        "**Written by hand: the loop that multiplies.** A total starts at 0. For each bit of an "
+        "operand, from the highest, a fixed loop calls the cell to add the total to itself, and "
+        "again to add `y` if the bit is 1. This is Horner's rule, or double-and-add."
+    )
+    statement = (
+        "for every modulus `p` of 2 or more, however wide, every `x` and `y` below `p`, and either "
+        "gate, the cell gives `(x + gate × y) mod p`"
+    )
+    if proved:
+        shown = (
+            f"**Proved:** {statement}. The cell has finitely many states, so a finite search "
+            "covers every input, and rounding in float32 is too small to change a state. By "
+            "induction on the operands' bits, the loop then gives `(a × b) mod p` for all `a` and "
+            "`b`. The faster code that scores the tiers below is tested against the cell, and is "
+            "not itself proved."
+        )
+    else:
+        shown = f"**Not proved.** These weights fail the check that, {statement}."
+    text = "\n\n".join([learned, fixed, shown])
+    return Section("What is learned, and what is proved", [Prose(text)])
 
 
 def _tiers(evaluation: Evaluation) -> Section:
