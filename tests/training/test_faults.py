@@ -64,7 +64,11 @@ def train(out, steps=150):
 def outcome(folder):
     run = pellucid.load(folder)
     snapshots = {step: weights_hash(run.snapshot(step)) for step in run.snapshot_steps()}
-    return weights_hash(run.model), snapshots, [row | {"seconds": 0} for row in run.history()]
+    return (
+        weights_hash(run.model),
+        snapshots,
+        [row | {"seconds": 0, "processor_seconds": 0} for row in run.history()],
+    )
 
 
 def test_twenty_kills_lose_nothing(tmp_path, monkeypatch):

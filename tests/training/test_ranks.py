@@ -45,7 +45,9 @@ def assert_same(folder, other):
     a, b = pellucid.load(folder), pellucid.load(other)
     torch.testing.assert_close(a.model.state_dict(), b.model.state_dict(), atol=2e-4, rtol=0)
     for row, expected in zip(a.history(), b.history(), strict=True):
-        assert row | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, abs=1e-3)
+        assert row | {"seconds": 0, "processor_seconds": 0} == pytest.approx(
+            expected | {"seconds": 0, "processor_seconds": 0}, abs=1e-3
+        )
 
 
 def test_two_ranks_give_the_weights_of_one_and_either_resumes_the_other(tmp_path):

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import filelock
 import pytest
@@ -30,7 +31,9 @@ def train(out, seed=0, **changes):
 
 def outcome(folder):
     run = pellucid.load(folder)
-    return weights_hash(run.model), [{**row, "seconds": 0} for row in run.history()]
+    return weights_hash(run.model), [
+        {**row, "seconds": 0, "processor_seconds": 0} for row in run.history()
+    ]
 
 
 def at_step(monkeypatch, step, action):
@@ -54,6 +57,15 @@ def test_one_seed_gives_one_result_and_leaves_the_global_generator_alone(tmp_pat
     assert outcome(train(tmp_path / "same")) == unbroken
     assert torch.equal(torch.get_rng_state(), before)
     assert outcome(train(tmp_path / "other", seed=1))[0] != unbroken[0]
+
+
+def test_processor_seconds_go_on_after_a_resume_and_leave_out_waiting(tmp_path, monkeypatch):
+    at_step(monkeypatch, 7, lambda loss: (time.sleep(0.3), loss)[1])
+    train(tmp_path)
+    rows = pellucid.load(pellucid.resume(tmp_path, steps=30)).history()
+    used = [row["processor_seconds"] for row in rows]
+    assert used == sorted(used)
+    assert 0 < used[-1] < torch.get_num_threads() * (rows[-1]["seconds"] - 0.25)
 
 
 def test_ctrl_c_saves_and_the_resumed_run_is_bit_identical(tmp_path, monkeypatch, unbroken):

@@ -81,7 +81,7 @@ def _scored(run: Run, data: str | Path | None) -> Entry:
 def _table(groups: Sequence[Summary]) -> str:
     """The figures that fit a terminal: the first of each kind. The report has them all."""
     names = names_in(group.figures for group in groups)
-    costs = ("parameters", "examples", "seconds")
+    costs = ("parameters", "examples", "seconds", "processor_seconds")
     metrics = [name for name in names if name not in costs and "." not in name]
     probed = [name for name in names if name.startswith("probe.")]
     checks = [name for name in names if name in (*FAILURES, *probed[:1])]

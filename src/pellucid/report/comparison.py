@@ -31,6 +31,8 @@ def _final_figures(groups: Sequence[Group]) -> Section:
     names = names_in(group.figures for group in groups)
     columns = [[len(group.entries), *(_cell(group, name) for name in names)] for group in groups]
     notes = ["`examples` and `seconds` are of training."]
+    if "processor_seconds" in names:
+        notes.append("`processor_seconds` adds up its threads, and leaves out time spent waiting.")
     if any(len(group.entries) > 1 for group in groups):
         notes.append(
             "A group's runs differ only in seed. Each figure is their mean ± their standard "
@@ -99,7 +101,7 @@ def _each_run(groups: Sequence[Group]) -> Section:
 def _curves(groups: Sequence[Group]) -> Section:
     drawn = groups[:STYLES]
     rows = (row for group in drawn for entry in group.entries for row in entry.history)
-    metrics = [name for name in names_in(rows) if name not in ("step", *_AXES)]
+    metrics = [name for name in names_in(rows) if name not in ("step", "processor_seconds", *_AXES)]
     if not metrics:
         return Section("Training", [Prose("These runs hold no record of training.")])
     frames = {

@@ -65,7 +65,8 @@ class Entry:
     def figures(self) -> dict[str, float]:
         figures: dict[str, float] = {"parameters": self.run.parameters}
         if self.history:
-            figures |= {name: self.history[-1][name] for name in ("examples", "seconds")}
+            costs, last = ("examples", "seconds", "processor_seconds"), self.history[-1]
+            figures |= {name: last[name] for name in costs if name in last}
         return figures | {k: v for k, v in self.metrics.items() if k not in figures}
 
     @cached_property

@@ -12,7 +12,7 @@ from pellucid.report.blocks import Banner, Prose, Row, Section, Table
 from pellucid.report.charts import Curve, Heatmap
 from pellucid.report.page import Block, Report
 
-_BOOKKEEPING = ("step", "examples", "seconds", "train_loss")
+_BOOKKEEPING = ("step", "examples", "seconds", "processor_seconds", "train_loss")
 _LOG_RANGE = 30
 
 

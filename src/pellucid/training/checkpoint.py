@@ -17,6 +17,8 @@ class State(BaseModel):
     attempt_began: int = 0
     finished: bool = False
     seconds: float = 0.0
+    processor_seconds: float = 0.0
+    """Summed over this process's threads. Other work on the machine does not add to it."""
     loss_sum: float = 0.0
     losses: int = 0
 

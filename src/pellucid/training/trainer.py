@@ -82,6 +82,7 @@ class Trainer:
         snapshots = {steps >> halvings for halvings in range(1, settings.snapshots + 1)}
         snapshots.update(settings.cycles)  # A new cycle makes a finished model worse at first.
         saved_at = clock = time.perf_counter()
+        processor_start = time.process_time() - state.processor_seconds
         with deferred_interrupt() as interrupt, progress_bar("Training", steps, state.step) as show:
             while not state.finished and state.step < steps:
                 if state.step in snapshots and self.leads:
@@ -89,6 +90,7 @@ class Trainer:
                 loss, stop = self._step(interrupt.is_set)
                 now = time.perf_counter()
                 state.seconds, clock = state.seconds + now - clock, now
+                state.processor_seconds = time.process_time() - processor_start
                 taken = state.step - state.attempt_began
                 if not taken % log_every or taken == settings.attempt_length or state.step == steps:
                     log(self.ranks.from_leader(self._measure))
@@ -166,6 +168,7 @@ class Trainer:
             "step": state.step,
             "examples": state.step * self.settings.batch_size,
             "seconds": round(state.seconds, 3),
+            "processor_seconds": round(state.processor_seconds, 3),
             "train_loss": state.loss_sum / state.losses,
         }
         return row | self.task.monitor(self._scored_model())
