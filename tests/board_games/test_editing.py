@@ -86,3 +86,8 @@ def test_edits_touch_the_last_position_alone_and_the_control_is_as_long(tiny):
     paused.logits()
     editor.at_random(paused, lengths, push, torch.Generator().manual_seed(0))
     torch.testing.assert_close((seen[1] - seen[0]).norm(dim=-1), lengths[1])
+
+
+def test_a_report_says_what_the_model_was_told(report):
+    assert "trained on 8 games of random moves" in report.html()
+    assert "every legal move" in report.html()

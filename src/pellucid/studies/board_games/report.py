@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from pellucid.core.errors import InputError
-from pellucid.core.results import Evaluation, percent
+from pellucid.core.results import Evaluation, counted, percent
 from pellucid.core.run import Run
 from pellucid.games.game import Games
 from pellucid.interp.probes import LinearProbes
@@ -55,6 +55,7 @@ def explain(
     boards = explorer(task.game, run.model, played, probed, Editor(probes), found.push, at)
     blocks: list[Block] = [
         _headline(evaluation, probed, found),
+        *_what_it_learned_from(run),
         Section("Explore", [Prose(f"{_HOW_TO_EXPLORE}\n\n{about}"), boards]),
         findings.reading(task.game, probed),
         findings.editing(found),
@@ -111,6 +112,20 @@ def _headline(evaluation: Evaluation, probed: Probed, found: Intervention) -> Fi
             ),
         }
     )
+
+
+def _what_it_learned_from(run: Run) -> list[Block]:
+    if run.record.imported_from:
+        return []
+    games = counted(run.step * run.recipe.train.batch_size, "game")
+    source = "drawn from `--data`" if run.record.data else "of random moves"
+    told = {
+        "next": "only the move that was played next, as published models are",
+        "legal": "**every legal move**, which is more than published models are told: they "
+        "learn only from the move that was played",
+    }[task_of(run).settings.target]
+    text = f"This model was trained on {games} {source}. In each position it was told {told}."
+    return [Prose(f"{text} It was never shown a board.")]
 
 
 def _metrics(probed: Probed, found: Intervention) -> dict[str, float]:

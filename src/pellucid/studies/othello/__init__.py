@@ -11,8 +11,10 @@ _PUBLISHED = [
     Published("Jamba 9.5M", 0.9750, 0.50, 2.047),
 ]
 _SOURCE = (
-    "The published figures are from alxndrTL/othello_mamba, after 12.8M games each. Its games end "
-    "at the first pass, which cuts a third of them short, so they are not exactly comparable."
+    "The published figures are from alxndrTL/othello_mamba. Each of those models learned on a GPU "
+    "from 12.8M games, and only from the move that was played. A run whose `task.target` is "
+    "`legal` was told every legal move, which is far more. The published games also end at the "
+    "first pass, which cuts a third of them short."
 )
 
 STUDY = game_study(
