@@ -208,7 +208,8 @@ def test_a_norm_without_weights_is_named_or_openly_guessed(build, prompts, cli, 
     guessed = cli("import", source, "--out", tmp_path / "guessed")
     assert guessed.status == 0 and "--norm none is a guess" in guessed.err
     assert cli("import", source, "--out", tmp_path / "guessed").refused("guessed")
-    assert cli("import", source, "--out", tmp_path / "named", "--norm", norm.upper()).err == ""
+    named = cli("import", source, "--out", tmp_path / "named", "--norm", norm.upper())
+    assert named.status == 0 and "guess" not in named.err
     close(pellucid.load(tmp_path / "named").model(prompts), model(prompts))
 
 

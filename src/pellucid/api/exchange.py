@@ -3,20 +3,29 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from pellucid import studies
-from pellucid.api.runs import Made, RunLike, assemble, load
+from pellucid.api.runs import Made, RunLike, assemble, load_finite
 from pellucid.api.using import evaluate
 from pellucid.core.errors import InputError, unknown
 from pellucid.core.progress import say
 from pellucid.core.results import Result, percent
-from pellucid.core.run import Record, Run, set_weights
+from pellucid.core.run import Record, Run, is_hooked, require_finite, set_weights
+from pellucid.core.task import Searchable
 from pellucid.studies.choosing import StudyLike, choose
 from pellucid.studies.formats import GENERAL_EXPORTS, read_checkpoint
+from pellucid.studies.study import Checkpoint
+
+_SETTLING_SAMPLE = 2000
 
 
 class Imported(Made):
     study: str
     parameters: int
+    assumptions: list[str]
+    """A sentence for each thing about the model that its files did not say."""
 
     def __str__(self) -> str:
         return f"Imported {self.run}: {self.study}, {self.parameters:,} parameters."
@@ -39,33 +48,59 @@ def import_run(
     activation: str | None = None,
     norm: str | None = None,
 ) -> Imported:
-    """Make a run of someone else's checkpoint: a path, or `hf:OWNER/REPO`."""
+    """Make a run of someone else's checkpoint.
+
+    Args:
+        source: A checkpoint's file or folder, or `hf:OWNER/REPO`.
+        out: The new run's folder.
+        study: The model's task: a study's name, a task file or a task.
+        activation: Of a TransformerLens file's MLPs, if nothing else settles it.
+        norm: Of such a file with no norm weights: `none`, `layer` or `rms`.
+    """
     chosen = choose(study) if study else None
     definition = chosen.definition if chosen else None
-    checkpoint, guess = read_checkpoint(str(source), chosen, activation, norm)
-    recipe = studies.get(checkpoint.study).recipe("default").restore(checkpoint.settings)
-    record = Record(
-        study=checkpoint.study,
-        recipe="default",
-        settings=recipe.dump(),
-        # Only the last name of a path: reports show it, and reports get shared.
-        imported_from=str(source) if str(source).startswith("hf:") else Path(source).resolve().name,
+
+    def run_of(checkpoint: Checkpoint) -> Run:
+        run = assemble(Path(out).expanduser(), _record(checkpoint, str(source)), definition)
+        set_weights(run.model, checkpoint.weights, source)
+        require_finite(run.model, source, "import an earlier checkpoint")
+        return run
+
+    checkpoint, assumptions = read_checkpoint(
+        str(source), chosen, activation, norm, lambda variant: _accuracy(run_of(variant))
     )
-    run = assemble(Path(out).expanduser(), record, definition)
-    set_weights(run.model, checkpoint.weights, source)
-    for name, weight in run.model.state_dict().items():
-        if not weight.isfinite().all():
-            raise InputError(
-                f"{source} has NaN or infinity in {name}; import an earlier checkpoint"
-            )
+    run = run_of(checkpoint)
     if definition:
         _warn_of_a_wrong_layout(run)
     run.create()
     run.save_weights()
-    if guess:
-        say(guess)
-    name = chosen.label if chosen else record.study
-    return Imported(run=run.name, study=name, parameters=run.parameters).knowing(run)
+    for assumption in assumptions:
+        say(assumption)
+    name = chosen.label if chosen else run.record.study
+    imported = Imported(
+        run=run.name, study=name, parameters=run.parameters, assumptions=assumptions
+    )
+    return imported.knowing(run)
+
+
+def _record(checkpoint: Checkpoint, source: str) -> Record:
+    recipe = studies.get(checkpoint.study).recipe("default").restore(checkpoint.settings)
+    return Record(
+        study=checkpoint.study,
+        recipe="default",
+        settings=recipe.dump(),
+        # Only the last name of a path: reports show it, and reports get shared.
+        imported_from=source if source.startswith("hf:") else Path(source).resolve().name,
+    )
+
+
+@torch.no_grad()
+def _accuracy(run: Run) -> float:
+    """The share that the model gets right of one sample, the same for every model."""
+    if not isinstance(task := run.task, Searchable):
+        return next(iter(task.monitor(run.model).values()))  # A task's chief metric comes first.
+    inputs = task.sample_inputs(_SETTLING_SAMPLE, np.random.default_rng(0))
+    return float(task.check(run.model, inputs).correct.mean())
 
 
 def _warn_of_a_wrong_layout(run: Run) -> None:
@@ -81,8 +116,20 @@ def _warn_of_a_wrong_layout(run: Run) -> None:
 def export(
     run: RunLike, format: str, out: str | Path, *, study: StudyLike | None = None
 ) -> Exported:
-    """Write a model in an outside format, into a new or empty folder."""
-    run, out = load(run, study), Path(out).expanduser()
+    """Write a model in an outside format.
+
+    Args:
+        run: The model's run.
+        format: `transformer-lens`, or a format of the run's study.
+        out: A new or empty folder.
+        study: The run's task, if it is the user's own.
+    """
+    run, out = load_finite(run, study), Path(out).expanduser()
+    if is_hooked(run.model):
+        raise InputError(
+            f"the model of {run.name} has PyTorch hooks, which no format can hold; remove them, "
+            "or make their change in the weights"
+        )
     writers = {**GENERAL_EXPORTS, **studies.get(run.record.study).exports}
     if format.lower() not in writers:
         raise unknown(f"format for {run.record.study}", format, writers)

@@ -8,7 +8,7 @@ from pellucid import studies
 from pellucid.core.errors import unknown
 from pellucid.core.progress import say
 from pellucid.core.results import Result
-from pellucid.core.run import RECORD, ZOO, Record, Run, read_record
+from pellucid.core.run import RECORD, ZOO, Record, Run, read_record, require_finite
 from pellucid.studies.choosing import StudyLike, joined
 
 RunLike = Run | str | PathLike[str]
@@ -68,4 +68,11 @@ def load(run: RunLike, study: StudyLike | None = None) -> Run:
     opened.load_weights()
     if not opened.finished:
         say(f"{opened.name} is unfinished: these are its weights at step {opened.step:,}.")
+    return opened
+
+
+def load_finite(run: RunLike, study: StudyLike | None = None) -> Run:
+    """Open a run whose model is to be used. Plain `load` also opens a broken one, for mending."""
+    opened = load(run, study)
+    require_finite(opened.model, opened.name, "restore its weights from a copy, or train again")
     return opened

@@ -12,7 +12,7 @@ import torch
 
 from pellucid import studies
 from pellucid.api.pages import Page, page_path
-from pellucid.api.runs import RunLike, load
+from pellucid.api.runs import RunLike, load_finite
 from pellucid.core.errors import InputError
 from pellucid.core.results import Evaluation, Prediction
 from pellucid.core.run import REPORT, Run
@@ -30,7 +30,7 @@ def evaluate(
     run: RunLike, data: str | Path | None = None, *, study: StudyLike | None = None, **options: Any
 ) -> Evaluation:
     """Score a model on a file or folder, or on its task's own test inputs."""
-    run = load(run, study)
+    run = load_finite(run, study)
     options = typed_options(run.task.evaluate, options)
     path = None if data is None else Path(data).expanduser()
     if path and not path.exists():
@@ -46,14 +46,14 @@ def predict(
     run: RunLike, /, *inputs: object, study: StudyLike | None = None, **options: Any
 ) -> Prediction:
     """Answer one input, given as it would be typed or as the task's own values."""
-    run = load(run, study)
+    run = load_finite(run, study)
     options = typed_options(run.task.predict, options)
     return run.task.predict(run.model, [_word(value) for value in inputs], **options)
 
 
 def probe(run: RunLike, *, study: StudyLike | None = None, **options: Any) -> Probing:
     """Read the task's hidden state, such as a game's board, from each layer's activations."""
-    run = load(run, study)
+    run = load_finite(run, study)
     read_state = studies.get(run.record.study).probe
     if read_state is None:
         raise InputError(f"{run.name} has no hidden state to probe; try `pellucid explain`")
@@ -64,7 +64,7 @@ def explain(
     run: RunLike, out: str | Path | None = None, *, study: StudyLike | None = None, **options: Any
 ) -> Explanation:
     """Write the model's report: in its run folder, or for a shipped model in the current one."""
-    run = load(run, study)
+    run = load_finite(run, study)
     path = page_path(out or _report_path(run))
     write_report = studies.get(run.record.study).explain
     if options.get("input") is not None:

@@ -73,6 +73,13 @@ def is_hooked(model: nn.Module) -> bool:
     return any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
 
 
+def require_finite(model: nn.Module, source: object, mend: str) -> None:
+    """Refuse NaN and infinite weights, whose outputs could pass for answers."""
+    for name, weight in model.state_dict().items():
+        if not weight.isfinite().all():
+            raise InputError(f"{source} has NaN or infinity in {name}; {mend}")
+
+
 def set_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
     """Load weights, or name the first one that does not fit."""
     needed = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}

@@ -1,5 +1,6 @@
 """Which outside format a checkpoint is in, and the formats that serve every study."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pellucid.core import files
@@ -24,12 +25,18 @@ GENERAL_EXPORTS: dict[str, Exporter] = {"transformer-lens": _write_transformer_l
 def read_checkpoint(
     source: str,
     wanted: Chosen | None,
-    activation: str | None = None,
-    norm: str | None = None,
-) -> tuple[Checkpoint, str]:
-    """The model, and in words anything that had to be guessed. The weights' names tell the format.
+    activation: str | None,
+    norm: str | None,
+    accuracy_of: Callable[[Checkpoint], float],
+) -> tuple[Checkpoint, list[str]]:
+    """The model, and a sentence for everything assumed. The weights' names tell the format.
 
-    `activation` and `norm` are for a TransformerLens file, which may not record them.
+    Args:
+        source: A checkpoint's file or folder, or `hf:OWNER/REPO`.
+        wanted: The study or task to give the model, if the user named one.
+        activation: For a TransformerLens file, which may not record it.
+        norm: Likewise.
+        accuracy_of: Scores a model on the wanted task, to settle what the file leaves open.
     """
     from pellucid.studies import transformer_lens
     from pellucid.studies.max_of_list import puzzle
@@ -45,22 +52,24 @@ def read_checkpoint(
     is_safetensors = path.suffix.lower() == ".safetensors"
     state = files.read_tensors(path)[0] if is_safetensors else files.read_state_dict(path)
     if transformer_lens.holds(state):
-        checkpoint, guess = transformer_lens.read(state, path, activation, norm)
-        return _with_task(checkpoint, path, wanted) if wanted else checkpoint, guess
+        if wanted is None or wanted.name == transformer_lens.NO_STUDY:
+            return transformer_lens.read(state, path, activation, norm)
+        bare, assumptions = transformer_lens.read(
+            state, path, activation, norm, lambda one: accuracy_of(_with_task(one, path, wanted))
+        )
+        return _with_task(bare, path, wanted), assumptions
     if path.name != puzzle.WEIGHTS:
         raise InputError(
             f"{path} is not a TransformerLens state dict, as it has no embed.W_E; a puzzle "
             f"checkpoint is a folder with {' and '.join(puzzle.FILES)}"
         )
     if wanted and wanted.definition:
-        return _with_task(puzzle.read_model(path.parent, activation, norm), path, wanted), ""
-    return puzzle.read(path.parent, wanted.name if wanted else None, activation, norm), ""
+        return _with_task(puzzle.read_model(path.parent, activation, norm), path, wanted), []
+    return puzzle.read(path.parent, wanted.name if wanted else None, activation, norm), []
 
 
 def _with_task(checkpoint: Checkpoint, path: Path, wanted: Chosen) -> Checkpoint:
     name = wanted.name
-    if name == checkpoint.study:
-        return checkpoint
     settings = wanted.study.recipe("default").task
     if not isinstance(task := settings.build(), Tokenized):
         raise InputError(f"{name} is not a task on tokens; leave out --study")

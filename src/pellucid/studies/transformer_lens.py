@@ -1,13 +1,11 @@
 """TransformerLens state dicts. The shapes give all but the activation, and a weightless norm."""
 
 import json
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import BaseModel
 from torch import Tensor
 
 from pellucid.core import files
@@ -16,50 +14,13 @@ from pellucid.core.run import Run
 from pellucid.interp import Weights
 from pellucid.models.stack import Stack, StackSettings
 from pellucid.studies.study import Checkpoint
+from pellucid.studies.transformer_lens_config import CONFIG, USUAL, Config
+from pellucid.studies.variants import Variant, settle
 
-CONFIG, WEIGHTS = "config.json", "model.pt"
+WEIGHTS = "model.pt"
 NO_STUDY = "imported"
 _ACTIVATIONS = ("relu", "gelu", "gelu_new", "silu")
 _NORMS = {"none": None, "layer": "LN", "rms": "RMS"}
-_EPS, _UNSET = 1e-5, -1.0
-
-
-class _Config(BaseModel):
-    """What a `HookedTransformerConfig` adds to the shapes, as far as a stack can follow it."""
-
-    act_fn: str | None = None
-    normalization_type: Literal["LN", "LNPre", "RMS", "RMSPre"] | None = None
-    attention_dir: Literal["causal"] = "causal"
-    positional_embedding_type: Literal["standard"] = "standard"
-    use_attn_scale: Literal[True] = True
-    scale_attn_by_inverse_layer_idx: Literal[False] = False
-    use_local_attn: Literal[False] = False
-    parallel_attn_mlp: Literal[False] = False
-    post_embedding_ln: Literal[False] = False
-    use_normalization_before_and_after: Literal[False] = False
-    final_rms: bool = False
-    eps: float = _EPS
-    attn_scale: float = _UNSET
-    attn_scores_soft_cap: float = _UNSET
-    output_logits_soft_cap: float = _UNSET
-
-    def require_usual(self, settings: StackSettings, path: Path) -> None:
-        """Refuse what a stack with these settings would compute in another way."""
-        scale = math.sqrt(settings.d_head or settings.d_model // settings.heads)
-        usual = {
-            "final_rms": not self.final_rms or settings.norm != "layer",
-            "eps": math.isclose(self.eps, _EPS, rel_tol=1e-6),
-            "attn_scale": self.attn_scale == _UNSET
-            or math.isclose(self.attn_scale, scale, rel_tol=1e-6),
-            "attn_scores_soft_cap": self.attn_scores_soft_cap <= 0,
-            "output_logits_soft_cap": self.output_logits_soft_cap <= 0,
-        }
-        for key, is_usual in usual.items():
-            if not is_usual:
-                raise InputError(
-                    f"{path} sets {key} to {getattr(self, key)}, which Pellucid's models cannot "
-                    "follow; only a model with the default can be imported"
-                )
 
 
 def holds(state: Mapping[str, Tensor]) -> bool:
@@ -71,30 +32,39 @@ def read(
     path: Path,
     activation: str | None,
     norm: str | None,
-) -> tuple[Checkpoint, str]:
-    """The model, with no task, and in words anything that had to be guessed.
+    accuracy_of: Callable[[Checkpoint], float] | None = None,
+) -> tuple[Checkpoint, list[str]]:
+    """The model, with no task, and a sentence for everything that had to be assumed.
 
-    `state` was read from `path`. A `config.json` beside a `model.pt` describes it.
+    Args:
+        state: The state dict.
+        path: The file that it was read from. A `config.json` beside that describes it.
+        activation: The MLPs' activation, if the user named it.
+        norm: The kind of norm, if the user named it.
+        accuracy_of: Scores a model on its task, to settle what nothing else does.
     """
-    described = path.name == WEIGHTS and path.with_name(CONFIG).exists()
-    config = files.read_json(path.with_name(CONFIG), _Config) if described else _Config()
+    config = Config.beside(path)
     theirs = {n: t.float() for n, t in state.items() if not n.endswith((".mask", ".IGNORE"))}
     if any(n.endswith(".mask") and not _is_causal(mask) for n, mask in state.items()):
         raise InputError(f"{path} has local attention, which Pellucid's models do not")
-    known = _known_norm(theirs, path, config, norm)
-    settings = _settings(theirs, path, activation or config.act_fn, known)
-    config.require_usual(settings, path.with_name(CONFIG))
-    tokens, outputs = len(theirs["embed.W_E"]), _shape(theirs, "unembed.W_U", 2, path)[1]
-    with torch.random.fork_rng(devices=[]):
-        model = Stack(settings, tokens, settings.context, outputs)
-    _fill(model, theirs, path)
-    task = {"tokens": tokens, "outputs": outputs, "context": settings.context}
-    sections = {"task": task, "model": settings.model_dump()}
-    guess = (
-        f"{path.name} does not record its norm, so --norm {settings.norm} is a guess. If it is "
-        "wrong, import again with --norm none, layer (for LNPre) or rms (for RMSPre)."
-    )
-    return Checkpoint(NO_STUDY, sections, model.state_dict()), "" if known else guess
+    norms = _possible_norms(theirs, path, config, norm)
+    activations = _possible_activations(theirs, path, activation or config.act_fn)
+    variants = [Variant(one, other) for one in norms for other in activations]
+    # What is wrong with every variant is told before the user is asked to choose one.
+    config.require_fit(_settings(theirs, path, variants[0]), path)
+
+    def built(variant: Variant) -> Checkpoint:
+        return _checkpoint(theirs, path, _settings(theirs, path, variant))
+
+    scorer = (lambda variant: accuracy_of(built(variant))) if accuracy_of else None
+    chosen, assumptions = settle(variants, scorer, path.name)
+    config.require_fit(_settings(theirs, path, chosen), path)
+    if not config.describes_a_model:
+        assumptions.append(
+            f"No {CONFIG} beside {path.name} describes it, so TransformerLens's defaults are "
+            f"assumed: {USUAL}. A model that was built otherwise gives wrong logits here."
+        )
+    return built(chosen), assumptions
 
 
 def write(run: Run, folder: Path) -> None:
@@ -143,9 +113,16 @@ def write(run: Run, folder: Path) -> None:
     files.write_text(folder / CONFIG, json.dumps(config, indent=2) + "\n")
 
 
-def _settings(
-    theirs: Mapping[str, Tensor], path: Path, activation: str | None, norm: str | None
-) -> StackSettings:
+def _checkpoint(theirs: Mapping[str, Tensor], path: Path, settings: StackSettings) -> Checkpoint:
+    tokens, outputs = len(theirs["embed.W_E"]), _shape(theirs, "unembed.W_U", 2, path)[1]
+    with torch.random.fork_rng(devices=[]):
+        model = Stack(settings, tokens, settings.context, outputs)
+    _fill(model, dict(theirs), path)
+    task = {"tokens": tokens, "outputs": outputs, "context": settings.context}
+    return Checkpoint(NO_STUDY, {"task": task, "model": settings.model_dump()}, model.state_dict())
+
+
+def _settings(theirs: Mapping[str, Tensor], path: Path, variant: Variant) -> StackSettings:
     _shape(theirs, "embed.W_E", 2, path)
     heads, d_model, d_head = _shape(theirs, "blocks.0.attn.W_Q", 3, path)
     values: dict[str, Any] = {
@@ -156,46 +133,50 @@ def _settings(
         "context": _shape(theirs, "pos_embed.W_pos", 2, path)[0],
         "positions": "learned" if theirs["pos_embed.W_pos"].any() else "none",
         "bias": any(".b_" in name and tensor.any() for name, tensor in theirs.items()),
-        "norm": norm or _likely_norm(theirs),
+        "norm": variant.norm,
     }
-    if "blocks.0.mlp.W_in" in theirs:
-        if activation is None:
-            raise InputError(
-                f"{path} does not record its MLP's activation; add --activation relu, or "
-                f"{', '.join(_ACTIVATIONS[1:])}, whichever it was trained with"
-            )
-        if activation.lower() not in _ACTIVATIONS:
-            raise unknown("activation", activation, _ACTIVATIONS)
-        gated = "blocks.0.mlp.W_gate" in theirs
-        if gated and activation.lower() != "silu":
-            raise InputError(f"{path} has a gated MLP, which Pellucid has only with silu")
+    if variant.activation:
         values["d_mlp"] = _shape(theirs, "blocks.0.mlp.W_in", 2, path)[1]
-        values["activation"] = "swiglu" if gated else activation.lower()
+        values["activation"] = variant.activation
     return StackSettings.parse(values, f"{path}: ")
 
 
-def _known_norm(
-    theirs: Mapping[str, Tensor], path: Path, config: _Config, asked: str | None
-) -> str | None:
-    """The norm that the weights, the user or the configuration name, in that order."""
+def _possible_activations(
+    theirs: Mapping[str, Tensor], path: Path, named: str | None
+) -> list[str | None]:
+    if "blocks.0.mlp.W_in" not in theirs:
+        return [None]
+    if named and (named := named.lower()) not in _ACTIVATIONS:
+        raise unknown("activation", named, _ACTIVATIONS)
+    if "blocks.0.mlp.W_gate" not in theirs:
+        # No task's accuracy could tell gelu_new from gelu.
+        return [named] if named else ["relu", "gelu", "silu"]
+    if named != "silu":
+        raise InputError(
+            f"{path} has a gated MLP, which Pellucid has only with silu; add --activation silu "
+            "if it was trained with that"
+        )
+    return ["swiglu"]
+
+
+def _possible_norms(
+    theirs: Mapping[str, Tensor], path: Path, config: Config, asked: str | None
+) -> list[str]:
+    """The norm that the weights, the user or the configuration name, in that order; or all."""
     if asked and (asked := asked.lower()) not in _NORMS:
         raise unknown("norm", asked, _NORMS)
     if "ln_final.w" in theirs:
         found = "layer" if "ln_final.b" in theirs else "rms"
         if asked and asked != found:
             raise InputError(f"{path} has the weights of the norm {found!r}; leave out --norm")
-        return found
-    if asked or "normalization_type" not in config.model_fields_set:
-        return asked
-    if config.normalization_type is None:
-        return "none"
-    return "rms" if config.normalization_type.startswith("RMS") else "layer"
-
-
-def _likely_norm(theirs: Mapping[str, Tensor]) -> str:
+        return [found]
+    if named := asked or config.norm:
+        return [named]
     # Folding a LayerNorm into the weights leaves no entry, but centres all that read from it.
+    _shape(theirs, "blocks.0.attn.W_Q", 3, path)
     reader = theirs["blocks.0.attn.W_Q"]
-    return "layer" if reader.mean(1).abs().max() < 1e-4 * reader.std() else "none"
+    centred = reader.mean(1).abs().max() < 1e-4 * reader.std()
+    return ["layer", "none", "rms"] if centred else ["none", "layer", "rms"]
 
 
 def _fill(model: Stack, theirs: dict[str, Tensor], path: Path) -> None:
