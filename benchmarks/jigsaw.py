@@ -18,8 +18,9 @@ import torch
 import pellucid
 from pellucid.api.runs import assemble
 from pellucid.core.run import Record
+from pellucid.core.seen import Seen
 from pellucid.studies.jigsaw import STUDY
-from pellucid.studies.jigsaw.data import read_images
+from pellucid.studies.jigsaw.data import read_for_training
 from pellucid.training.trainer import Trainer
 
 ROWS = {
@@ -52,7 +53,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=180)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    images = read_images(arguments.data, 32).split()
+    images = read_for_training(arguments.data, 32, Seen())
 
     trials = [{row: train(row, TRIAL_STEPS, images)[1] for row in ROWS} for _ in range(TRIALS)]
     print("| recipe | parameters | steps | seconds | patches | puzzles | with matching |")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pellucid
 from pellucid import studies
-from pellucid.core.run import METRICS, RECORD, RESULTS, SNAPSHOTS, WEIGHTS, ZOO
+from pellucid.core.run import METRICS, RECORD, RESULTS, SEEN, SNAPSHOTS, WEIGHTS, ZOO
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
@@ -23,6 +23,7 @@ record = run.record.model_copy(update={"data": None})
 (target / RECORD).write_text(record.model_dump_json(indent=2) + "\n")
 for name in (WEIGHTS, METRICS):
     shutil.copy(run.folder / name, target)
+run.task.seen.write(target / SEEN)
 if arguments.snapshots:
     shutil.copytree(run.folder / SNAPSHOTS, target / SNAPSHOTS)
 results = run.results_folder()

@@ -10,7 +10,6 @@ import torch
 import pellucid
 from pellucid.games.game import SQUARES
 from pellucid.games.othello import OTHELLO, random_games
-from pellucid.studies.board_games import data as sources
 from pellucid.studies.board_games.task import GameTask
 from pellucid.studies.othello.recipes import OthelloSettings
 
@@ -124,7 +123,7 @@ def test_training_never_sees_held_out_games(cli, saved, seen, tmp_path):
     saved("\n".join(lines), "games/b.txt")
     options = "--data", folder, "--steps", 60, "--out", tmp_path / "run", *OPTIONS
     assert "held-out" in cli("train", "othello", *options).out
-    readings = sources.read_held_out(OTHELLO, folder, 60)
+    readings = pellucid.load(tmp_path / "run").task.games_in(folder).splitter.held_out()
     held = {bytes(row[1:]) for reading in readings for row in reading.games.moves}
     assert held
     assert seen == {bytes(row[1:]) for row in MOVES[:60]} - held

@@ -13,23 +13,29 @@ from PIL import Image
 
 import pellucid
 from pellucid.core.errors import InputError
+from pellucid.core.seen import Seen
 from pellucid.studies.jigsaw import STUDY, cifar
-from pellucid.studies.jigsaw.data import read_held_out, read_images
+from pellucid.studies.jigsaw.data import read_for_training, read_held_out, read_images
 from pellucid.studies.jigsaw.pictures import read_square
 
 
+def not_for_testing(data):
+    """The images to train on, then those to validate on."""
+    return torch.cat([found.images for found in read_for_training(data, 32, Seen()) if found])
+
+
 def test_whichever_batches_are_there_are_read(cifar_folder, crops):
-    assert torch.equal(read_images(cifar_folder, 32).images, crops[:200])
-    assert torch.equal(read_images(cifar_folder, 32, "test").images, crops[200:230])
-    assert len(read_images(cifar_folder / "data_batch_3.bin", 32, "test")) == 100
+    assert sorted(not_for_testing(cifar_folder).tolist()) == sorted(crops[:200].tolist())
+    assert torch.equal(read_images(cifar_folder, 32).images, crops[200:230])
+    assert len(read_images(cifar_folder / "data_batch_3.bin", 32)) == 100
 
 
 def test_validation_comes_from_the_training_batches_and_is_not_trained_on(cifar_folder):
-    training, validation = read_images(cifar_folder, 32).split()
+    training, validation = read_for_training(cifar_folder, 32, Seen())
     assert 2 <= len(validation) == 200 - len(training) <= 15
     assert not set(training.names) & set(validation.names)
     assert all(name.startswith("data_batch") for name in training.names + validation.names)
-    assert read_held_out(cifar_folder, 32).source == "CIFAR-10's test_batch"
+    assert read_held_out(cifar_folder, 32, Seen()).source == "CIFAR-10's test_batch"
 
 
 def test_cifars_split_is_the_one_that_the_shipped_model_trained_with(cifar_folder, crops):
@@ -59,30 +65,31 @@ def test_no_change_of_batches_holds_out_a_trained_picture(tmp_path, crops, write
 
 def test_no_change_to_a_folder_holds_out_a_trained_picture(tmp_path, crops, write_pictures):
     write_pictures(tmp_path / "a", crops[:100])
-    training, validation = read_images(tmp_path, 32).split()
+    seen = Seen()
+    training, validation = read_for_training(tmp_path, 32, seen)
     assert 3 <= len(validation) == 100 - len(training) <= 20
     write_pictures(tmp_path / "added", crops[100:130])
     write_pictures(tmp_path / "copied", crops[:50].flip(0))
     (tmp_path / "a" / "0.bmp").unlink()
     (tmp_path / "a").rename(tmp_path / "z")
-    held_out = contents(read_held_out(tmp_path, 32))
+    held_out = contents(read_held_out(tmp_path, 32, seen))
     assert contents(validation) <= held_out
     assert not contents(training) & held_out
 
 
 def test_a_folder_with_nothing_held_out_says_so(tmp_path, crops, write_pictures):
     write_pictures(tmp_path, crops[:40])
-    for name in read_held_out(tmp_path, 32).names:
+    for name in read_held_out(tmp_path, 32, Seen()).names:
         (tmp_path / name).unlink()
-    assert read_held_out(tmp_path, 32).source.startswith("the training images, none held out")
+    assert "the training images, none held out" in read_held_out(tmp_path, 32, Seen()).source
 
 
 @pytest.mark.parametrize("test", ["test", "Test"])
 def test_a_test_subfolder_is_scored_and_not_trained_on(tmp_path, crops, write_pictures, test):
     write_pictures(tmp_path / "train", crops[:5])
     write_pictures(tmp_path / test / "cats", crops[5:7])
-    assert read_images(tmp_path, 32).names == [f"train/{index}.bmp" for index in range(5)]
-    for found in (read_images(tmp_path, 32, "test"), read_held_out(tmp_path, 32)):
+    assert sorted(not_for_testing(tmp_path).tolist()) == sorted(crops[:5].tolist())
+    for found in (read_images(tmp_path, 32), read_held_out(tmp_path, 32, Seen())):
         assert found.names == [f"{test}/cats/0.bmp", f"{test}/cats/1.bmp"]
 
 
@@ -93,14 +100,14 @@ def test_a_renamed_batch_keeps_its_split(tmp_path, crops, write_batch, name):
     write_batch(tmp_path / name, crops[3:5])
     for other in ("._data_batch_2.bin", "data_batch_2.bin.md5", "data_batch_2.png"):
         (tmp_path / other).write_text("not a batch")
-    assert torch.equal(read_images(tmp_path, 32).images, crops[:3])
-    assert torch.equal(read_images(tmp_path, 32, "test").images, crops[3:5])
-    with pytest.raises(InputError, match="no CIFAR-10 training batch"):
-        read_images(tmp_path / name, 32)
+    assert sorted(not_for_testing(tmp_path).tolist()) == sorted(crops[:3].tolist())
+    assert torch.equal(read_images(tmp_path, 32).images, crops[3:5])
+    with pytest.raises(InputError, match="nothing is left to train on"):
+        not_for_testing(tmp_path / name)
 
 
 def test_the_real_test_batch(test_data):
-    images = read_images(test_data / "cifar-10-batches-bin", 32, "test").images
+    images = read_images(test_data / "cifar-10-batches-bin", 32).images
     assert images.shape == (10_000, 3, 32, 32)
     assert images[0, :, 0, 0].tolist() == [158, 112, 49]
 

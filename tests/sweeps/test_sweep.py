@@ -100,8 +100,11 @@ def test_changed_data_is_another_run(sweep, tmp_path_factory, monkeypatch):
     data = tmp_path_factory.mktemp("data")
     (data / "lists.txt").write_text("1 2")
     assert [sweep(data=data).skipped, sweep(data=data).skipped] == [0, 1]
-    (data / "lists.txt").write_text("1 3")
-    assert sweep(data=data).skipped == 0
+    linked = tmp_path_factory.mktemp("linked")
+    (data / "more").symlink_to(linked)
+    for changed in (data, linked):
+        (changed / "lists.txt").write_text("1 3")
+        assert sweep(data=data).skipped == 0
 
 
 def test_a_run_that_was_trained_further_is_not_passed_off_as_the_old_one(sweep):

@@ -18,6 +18,7 @@ from pellucid.api.training import resume, train
 from pellucid.api.using import probe
 from pellucid.api.verifying import verify
 from pellucid.core.errors import InputError
+from pellucid.core.folders import list_files
 from pellucid.core.grid import Point, spell
 from pellucid.core.recipe import SECTIONS
 from pellucid.core.run import RECORD, RESULTS, Run
@@ -60,14 +61,12 @@ class Plan:
 
 
 def digest(path: Path, leaving_out: Path) -> str:
-    """A hash of what a file holds, or of the files in a folder that are not hidden."""
+    """A hash of what a file holds, or of the files in a folder that training could read."""
     total = hashlib.sha256()
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+    for file in list_files(path, lambda file: leaving_out not in file.parents).parts:
         name = file.relative_to(path)
-        hidden = any(part.startswith(".") for part in name.parts)
-        if not (file.is_dir() or hidden or leaving_out in file.parents):
-            with file.open("rb") as contents:
-                total.update(bytes(name) + hashlib.file_digest(contents, "sha256").digest())
+        with file.open("rb") as contents:
+            total.update(bytes(name) + hashlib.file_digest(contents, "sha256").digest())
     return total.hexdigest()
 
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.recipe import Recipe
+from pellucid.core.seen import Seen
 from pellucid.core.task import Task
 
 FORMAT = 1
@@ -25,6 +26,7 @@ RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 METRICS = "metrics.jsonl"
+SEEN = "seen.safetensors"
 SNAPSHOTS = "snapshots"
 RESULTS = "results"
 REPORT, OUTDATED_REPORT = "report.html", "report-outdated.html"
@@ -116,6 +118,10 @@ class Run:
         recipe = kind.restore(record.settings)
         task = recipe.task.build()
         task.trained_on = record.data
+        if (folder / SEEN).exists():
+            task.seen = Seen.read(folder / SEEN)
+        elif record.data and (folder / WEIGHTS).exists():
+            task.seen = Seen(known=False)
         return cls(folder, record, recipe, task, recipe.new_model(task, record.seed))
 
     def __repr__(self) -> str:

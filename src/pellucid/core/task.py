@@ -6,6 +6,7 @@ What only some tasks have is a protocol of its own, which a task meets by having
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from pellucid.core.errors import InputError
 from pellucid.core.results import Evaluation, Prediction
+from pellucid.core.seen import Seen
 from pellucid.core.verdict import Counterexample, Verdict
 
 Batch = dict[str, Tensor]
@@ -39,6 +41,11 @@ class Task(ABC):
 
     needs_data = False
     """Whether training reads data even without `--data`, and makes none of its own."""
+
+    @cached_property
+    def seen(self) -> Seen:
+        """The examples in files that the run was given to train on. `prepare` adds to them."""
+        return Seen()
 
     def prepare(self, data: Path | None) -> None:
         """Read the training data, if the task has any. Called once, before training."""

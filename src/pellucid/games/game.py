@@ -91,6 +91,9 @@ class Reading:
     passed_over: dict[str, int] = field(default_factory=dict)
     """How many more were left out, by reason: "in another variant", for example."""
 
+    def __len__(self) -> int:
+        return len(self.games)
+
     def only(self, chosen: NDArray[np.bool_]) -> "Reading":
         return Reading(self.games[chosen], self.cut_short[chosen], self.passed_over)
 

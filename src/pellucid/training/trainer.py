@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
-from pellucid.core.run import CHECKPOINT, Run, set_weights
+from pellucid.core.run import CHECKPOINT, SEEN, Run, set_weights
 from pellucid.core.task import Batch, Reviewing
 from pellucid.training.batches import Batches, Draw
 from pellucid.training.checkpoint import Checkpoint, State
@@ -54,6 +54,7 @@ class Trainer:
             if self.leads:
                 self._lock(stack)
                 self.run.save_record()
+                self.task.seen.write(self.run.folder / SEEN)
             self._restore()
             with torch.enable_grad(), within_memory():
                 self._loop(stack.enter_context(logbook(self.run, use_wandb)))

@@ -9,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pellucid.core.errors import InputError
+from pellucid.core.folders import Part, list_files
+from pellucid.core.results import counted
+from pellucid.core.seen import Seen, fingerprints_of
+from pellucid.core.splitting import Lot, Selection, Splitter
 from pellucid.games.game import Game, Reading
 
 # Seeds of random games. Training draws its own from above all of these.
@@ -18,75 +22,56 @@ TRAINING_SEEDS = (2**62, 2**63)
 HELD_OUT = 10
 """Of a user's games that come with no split, one in this many is never trained on."""
 
-_TEST, _VALIDATION = {"test"}, {"val", "valid", "validation", "dev"}
 
+class GameFiles:
+    """The games in a file, or in the game files in and below a folder.
 
-def has_split(game: Game, path: Path) -> bool:
-    """Whether a folder is a data set, with a part named `train` and a part that is held out."""
-    return bool(_named(game, path, {"train"}) and _set_aside(game, path))
+    Args:
+        game: The game that they are of.
+        data: The file or folder.
+        length: How many moves of each game are read. Games that share those are copies.
+        seen: The games that the run has been trained on.
+    """
 
-
-def read_all(game: Game, path: Path, length: int) -> Iterator[Reading]:
-    """The games in a file, or in the game files in and below a folder."""
-    return _read(game, _files(game, path), length)
-
-
-def read_held_out(game: Game, path: Path, length: int) -> Iterator[Reading]:
-    """A folder's test part, or else its validation part, or else a share of the games."""
-    if aside := _set_aside(game, path):
-        return _read(game, _named(game, path, _TEST) or aside, length)
-    return (reading.only(_falls_out(reading)) for reading in read_all(game, path, length))
-
-
-def training_moves(game: Game, path: Path, length: int) -> NDArray[Any]:
-    """A game that is in a held-out file as well counts as held out."""
-    aside = _set_aside(game, path)
-    held = {bytes(row) for reading in _read(game, aside, length) for row in reading.games.moves}
-    parts = []
-    for reading in _read(game, sorted({*_files(game, path)} - {*aside}), length):
-        moves = reading.games.moves
-        out = (
-            np.array([bytes(row) in held for row in moves], bool) if aside else _falls_out(reading)
+    def __init__(self, game: Game, data: Path, length: int, seen: Seen) -> None:
+        self.game = game
+        self.length = length
+        self.listing = list_files(
+            data, lambda file: file.suffix.lower() in game.suffixes, by_file_name=True
         )
-        parts.append(moves[(moves[:, 0] >= 0) & ~out])
-    if not sum(map(len, parts)):
-        raise InputError(f"{path} leaves no games to train on; give more games")
-    return np.concatenate(parts)
+        if not self.listing.parts:
+            raise InputError(f"{data} holds no game files; they end in {', '.join(game.suffixes)}")
+        self.splitter = Splitter(data, self._read, seen)
+
+    def training_moves(self) -> NDArray[Any]:
+        lots = (kept.games.moves for kept, _ in self.splitter.for_training())
+        moves = np.concatenate([rows[rows[:, 0] >= 0] for rows in lots])
+        if not len(moves):
+            raise InputError(f"{self.splitter.data} leaves no games to train on; give more games")
+        return moves
+
+    def describe(self, games: Selection[Reading]) -> str:
+        """Where the games are from, once they have been read."""
+        name = self.splitter.data.resolve().name
+        if games.held_out and self.splitter.seen.known:
+            source = f"the held-out games of {name}"
+        elif games.part != "train":
+            source = f"the {games.part} games in {name}"
+        else:
+            source = f"{'a tenth of ' if games.held_out else ''}the games in {name}"
+        if self.listing.passed_over:
+            source += f" ({counted(self.listing.passed_over, 'other file')} passed over)"
+        return source + games.remark()
+
+    def _read(self, part: Part) -> Iterator[Lot[Reading]]:
+        for file in self.listing.files(part):
+            yield from map(_lot, self.game.read(file, self.length))
 
 
-def _falls_out(reading: Reading) -> NDArray[np.bool_]:
-    """It follows from a game's moves alone, so copies of a game fall on the same side."""
+def _lot(reading: Reading) -> Lot[Reading]:
+    """A game is known by its moves alone, in whatever file and format it is written."""
     moves = reading.games.moves.astype("<i2")
-    return np.array([zlib.crc32(row[row >= 0]) % HELD_OUT == 0 for row in moves], bool)
-
-
-def _set_aside(game: Game, path: Path) -> list[Path]:
-    """The files that are named as held out, if that leaves any others."""
-    named = _named(game, path, _TEST | _VALIDATION)
-    return named if len(named) < len(_files(game, path)) else []
-
-
-def _named(game: Game, path: Path, names: set[str]) -> list[Path]:
-    """The files below a folder that have one of these names, or are in a folder that has."""
-    if not path.is_dir():
-        return []
-    below = {file: file.relative_to(path).with_suffix("").parts for file in _files(game, path)}
-    return [file for file, parts in below.items() if names & {part.lower() for part in parts}]
-
-
-def _files(game: Game, path: Path) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist; check --data")
-    if not path.is_dir():
-        return [path]
-    visible = (p for p in path.rglob("*") if "/." not in f"/{p.relative_to(path).as_posix()}")
-    if not (
-        found := sorted(p for p in visible if p.is_file() and p.suffix.lower() in game.suffixes)
-    ):
-        raise InputError(f"{path} holds no game files; they end in {', '.join(game.suffixes)}")
-    return found
-
-
-def _read(game: Game, files: list[Path], length: int) -> Iterator[Reading]:
-    for file in files:
-        yield from game.read(file, length)
+    counts = (moves >= 0).sum(1).tolist()
+    played = [row[:count].tobytes() for row, count in zip(moves, counts, strict=True)]
+    in_share = [bool(game) and zlib.crc32(game) % HELD_OUT == 0 for game in played]
+    return Lot(reading, fingerprints_of(played), np.array(in_share, bool))

@@ -72,9 +72,8 @@ def explain(
 
 def _own_games(task: GameTask, path: Path) -> Games:
     """The first games that have a position to score."""
-    length, parts = task.context + 1, list[Games]()
-    read = sources.read_held_out if sources.has_split(task.game, path) else sources.read_all
-    for reading in read(task.game, path, length):
+    parts = list[Games]()
+    for reading in task.games_in(path).splitter.asked_for():
         parts.append(reading.games[reading.games.live[:, 0]])
         if sum(map(len, parts)) >= _MOST_OWN_GAMES:
             break

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from torch import Tensor
 from pellucid.core.errors import InputError
 from pellucid.core.recipe import TaskSettings
 from pellucid.core.results import Evaluation, Prediction
+from pellucid.core.splitting import Selection
 from pellucid.core.task import Batch, Model, Task
 from pellucid.games.game import Game, Games, Reading
 from pellucid.studies.board_games import data as sources
@@ -79,9 +80,12 @@ class GameTask(Task):
             game = " ".join(names.get(move, str(move)) for move in moves if move != -1)
         return self.game.parse(game)
 
+    def games_in(self, data: Path) -> sources.GameFiles:
+        return sources.GameFiles(self.game, data, self._length, self.seen)
+
     def prepare(self, data: Path | None) -> None:
         if data is not None:
-            self._own_moves = sources.training_moves(self.game, data, self._length)
+            self._own_moves = self.games_in(data).training_moves()
 
     def sample(self, n: int, rng: np.random.Generator, progress: float) -> Batch:
         if self._own_moves is None:
@@ -112,7 +116,7 @@ class GameTask(Task):
         return losses.mean()
 
     def monitor(self, model: Model) -> dict[str, float]:
-        metrics = self._score(model, [self._monitored], "", random=True).metrics
+        metrics = self._score(model, [self._monitored], str, random=True).metrics
         return {name: value for name, value in metrics.items() if name != "loss_floor"}
 
     @cached_property
@@ -123,40 +127,40 @@ class GameTask(Task):
         """`games` says how many random games to score."""
         if not 0 <= games <= MOST_TEST_GAMES or (games and data):
             raise InputError(f"--games goes up to {MOST_TEST_GAMES:,}, and not with --data")
-        if data and not sources.has_split(self.game, data):
-            readings = sources.read_all(self.game, data, self._length)
-            return self._score(model, readings, f"the games in {data.name}", random=False)
-        path = data or (not games and self.trained_on)
-        # A run whose games have gone, or were too few to hold any out, is scored on random ones.
-        if (
-            path
-            and path.exists()
-            and (data or any(r.games.live.any() for r in self._held_out(path)))
-        ):
-            source = f"the held-out games of {path.name}"
-            return self._score(model, self._held_out(path), source, random=False)
+        if data:
+            files = self.games_in(data)
+            return self._score_own(model, files, files.splitter.asked_for())
+        # A run whose games have gone, or has seen all that are there, is scored on random ones.
+        if not games and self.trained_on and self.trained_on.exists():
+            files = self.games_in(self.trained_on)
+            if held_out := files.splitter.held_out():
+                return self._score_own(model, files, held_out)
         count, most = games or self.settings.test_games, min(self.settings.test_games, _AT_ONCE)
         parts = (
             self._random(min(most, count - start), sources.TEST_SEED + (start << 8))
             for start in range(0, count, most)
         )
-        return self._score(model, parts, "a sample of random games", random=True)
+        return self._score(model, parts, lambda: "a sample of random games", random=True)
 
-    def _held_out(self, path: Path) -> Iterable[Reading]:
-        return sources.read_held_out(self.game, path, self._length)
+    def _score_own(
+        self, model: Model, files: sources.GameFiles, games: Selection[Reading]
+    ) -> Evaluation:
+        return self._score(model, games, lambda: files.describe(games), random=False)
 
     def _random(self, n: int, seed: int) -> Reading:
         games = self.game.random_games(n, seed, self._length)
         return Reading(games, cut_short=games.live[:, -1])
 
     def _score(
-        self, model: Model, readings: Iterable[Reading], source: str, random: bool
+        self, model: Model, readings: Iterable[Reading], describe: Callable[[], str], random: bool
     ) -> Evaluation:
+        """`describe` says where the games are from, which takes having read them."""
         score, cut_short, passed_over = Score(), 0, Counter[str]()
         for reading in readings:
             score.add(model, reading.games)
             cut_short += int(reading.cut_short.sum())
             passed_over.update(reading.passed_over)
+        source = describe()
         left_out = "".join(f"; passed over {n:,} {why}" for why, n in passed_over.items())
         if not (score.totals["games"] or passed_over):
             raise InputError(f"there is nothing to score in {source}; give other games")

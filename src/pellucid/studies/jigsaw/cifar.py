@@ -6,8 +6,9 @@ import re
 import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ from pellucid.core.progress import progress_bar, say
 Images = NDArray[np.uint8]
 """`(image, channel, row, column)`, red, green and blue."""
 
-Split = Literal["train", "test"]
+TEST_BATCH = "test_batch"
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
@@ -41,16 +42,23 @@ def is_archive(file: Path) -> bool:
     return bool(_ARCHIVE_NAME.fullmatch(file.name))
 
 
-def read_batches(files: Iterable[Path], split: Split) -> dict[str, Images]:
-    """The split's batches by name. One that is there twice, in any edition, is read once."""
+def read_batches(
+    files: Iterable[Path], is_wanted: Callable[[Path, str], bool]
+) -> dict[str, Images]:
+    """Batches by name. One that is there twice, in any edition, is read once.
+
+    Args:
+        files: Batches, and archives of them.
+        is_wanted: Takes one of those files and the name of a batch in it.
+    """
     batches: dict[str, Images] = {}
 
-    def is_wanted(path: Path) -> bool:
+    def is_needed(file: Path, path: Path) -> bool:
         name = _batch_name(path)
-        return name not in batches and (name == "test_batch") == (split == "test")
+        return name not in batches and is_wanted(file, name)
 
     for file in sorted(files, key=lambda file: len(file.stem)):  # Originals before their copies.
-        for path, content in _contents(file, is_wanted):
+        for path, content in _contents(file, partial(is_needed, file)):
             parse = _parse_binary if path.suffix.lower() == ".bin" else _parse_pickle
             batches[_batch_name(path)] = parse(content, path).reshape(-1, 3, 32, 32)
     return dict(sorted(batches.items()))

@@ -44,7 +44,7 @@ def explain(
     task = run.task
     assert isinstance(task, Jigsaw)
     size = task.settings.image_size
-    asked_for = read_images(Path(input).expanduser(), size, "test") if input else None
+    asked_for = read_images(Path(input).expanduser(), size) if input else None
     own = _own_images(run, task, data)
     found = own or samples.crops(size)
     measured = survey(task, run.model, found.images)
@@ -86,7 +86,7 @@ def explain(
 
 def _own_images(run: Run, task: Jigsaw, data: Path | None) -> ImageSet | None:
     if data:
-        return read_images(data.expanduser(), task.settings.image_size, "test")
+        return task.images_in(data.expanduser())
     trained_on = run.record.data or cifar.cached_archive()
     return task.held_out(trained_on) if trained_on.exists() else None
 

@@ -22,9 +22,9 @@ from pellucid.studies.jigsaw import augment, cifar
 from pellucid.studies.jigsaw.data import (
     MAX_VALIDATION,
     ImageSet,
+    read_for_training,
     read_held_out,
     read_images,
-    read_test,
 )
 from pellucid.studies.jigsaw.geometry import neighbour_patches
 from pellucid.studies.jigsaw.predict import Solution, solve_picture
@@ -111,12 +111,16 @@ class Jigsaw(Task):
         return Attempts(*map(torch.cat, zip(*answers, strict=True)))
 
     def prepare(self, data: Path | None) -> None:
-        data, size = data or cifar.download(), self.settings.image_size
-        read_test(data, size)  # Damage is refused now, rather than after the training.
-        found = read_images(data, size)
-        self.training, self.validation = found.split(self.settings.split_by_content)
-        held = len(found) - len(self.training)
-        say(f"Read {len(found):,} images, {held:,} held out to validate on: {found.source}.")
+        settings = self.settings
+        self.training, validation = read_for_training(
+            data or cifar.download(), settings.image_size, self.seen, settings.split_by_content
+        )
+        self.validation = validation or self.training
+        held = len(validation) if validation else 0
+        say(
+            f"Read {len(self.training) + held:,} images, {held:,} held out to validate on: "
+            f"{self.training.source}."
+        )
 
     def sample(self, n: int, rng: np.random.Generator, progress: float) -> Batch:
         images = self.training.images[rng.integers(len(self.training), size=n)].float()
@@ -141,11 +145,15 @@ class Jigsaw(Task):
         return {name: share.value for name, share in metrics.items()}
 
     def held_out(self, trained_on: Path | None) -> ImageSet:
-        return read_held_out(trained_on, self.settings.image_size, self.settings.split_by_content)
+        settings, data = self.settings, trained_on or cifar.download()
+        return read_held_out(data, settings.image_size, self.seen, settings.split_by_content)
+
+    def images_in(self, data: Path) -> ImageSet:
+        """Those that `eval --data` scores."""
+        return read_images(data, self.settings.image_size, self.seen)
 
     def evaluate(self, model: Model, data: Path | None = None) -> Evaluation:
-        size = self.settings.image_size
-        found = read_images(data, size, "test") if data else self.held_out(self.trained_on)
+        found = self.images_in(data) if data else self.held_out(self.trained_on)
         return Evaluation.of(len(found), found.source, self.attempt(model, found.images).metrics())
 
     def predict(
