@@ -67,15 +67,21 @@ def test_counts_equal_the_ordinary_models_on_a_random_subdomain(tmp_path, make, 
 def test_other_shapes_of_model_and_task(tmp_path, changes):
     run = untrained(tmp_path, **changes)
     for weight in run.model.parameters():
-        weight *= 4  # Sharp attention, so that a wrong key would show.
+        weight *= 2.5  # Sharp attention, so that a wrong key would show.
     assert_equal_tallies(run, np.array([7, 123, 999]))
 
 
 def test_ties_are_decided_by_the_ordinary_model(tmp_path):
     run = untrained(tmp_path)
     run.model.unembed.weight.zero_()
-    # Every logit ties, so the argmax is token 0, which is right for the list of zeros alone.
-    assert assert_equal_tallies(run, np.array([0])) == 0.9999
+    assert assert_equal_tallies(run, np.array([0])) == 1
+
+
+@pytest.mark.parametrize("layer", [0, 1])
+def test_scores_too_large_for_float32_to_add_go_to_the_ordinary_model(tmp_path, layer):
+    run = good(tmp_path)
+    run.model.attentions()[layer].W_k.weight.mul_(2.0**20)
+    assert fast_checker(run.task, run.model, Domain(run.task.slots)) is None
 
 
 @pytest.mark.parametrize(

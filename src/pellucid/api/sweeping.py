@@ -1,5 +1,6 @@
 """Many runs at once: over seeds, recipes and settings."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -73,7 +74,9 @@ class _Trial:
 
     def entry(self) -> Entry | None:
         figures = {k: v for finding in self.found.values() for k, v in finding.figures.items()}
-        return Entry(self.run, figures, self.found["train"].scored) if self.run else None
+        if not (self.run and "train" in self.found):
+            return None
+        return Entry(self.run, figures, self.found["train"].scored)
 
     def result(self, entry: Entry | None) -> SweptRun:
         message = str(self.error).replace(str(self.folder.resolve()), "the run")
@@ -125,7 +128,8 @@ def sweep(
     if source and not source.exists():
         raise InputError(f"{data} does not exist; check --data")
     digest = trials.digest(source, leaving_out=home.resolve()) if source else ""
-    plan = Plan(chosen.portable or study, source, digest, device, wandb, stages)
+    occasion = uuid.uuid4().hex if chosen.definition else ""
+    plan = Plan(chosen.portable or study, source, digest, device, wandb, stages, occasion)
 
     every = _place(plan, points, home)
     # A GPU is one device, so its runs take turns unless told otherwise.
@@ -168,9 +172,10 @@ def _place(plan: Plan, points: Sequence[Point], home: Path) -> list[_Trial]:
 
 def _carry_out(plan: Plan, every: Sequence[_Trial], run: Callable[..., Outcomes]) -> int:
     """Run what is not finished, and say how many runs were."""
-    jobs = {}
+    jobs, finished = {}, 0
     for index, trial in enumerate(every):
         trial.read(plan)
+        finished += trials.was_finished(plan, trial.run) and not trial.error
         if not trial.error and len(trial.found) < len(plan.stages):
             jobs[index] = plan, trial.point, trial.folder.resolve()
     if jobs:
@@ -186,7 +191,7 @@ def _carry_out(plan: Plan, every: Sequence[_Trial], run: Callable[..., Outcomes]
             if not (trial.error or len(trial.found) == len(plan.stages)):
                 trial.error = InputError("its results are not here; put --out on a shared disk")
             show(done)
-    return sum(index not in jobs and not trial.error for index, trial in enumerate(every))
+    return finished
 
 
 def _write(every: Sequence[_Trial], home: Path, skipped: int) -> Sweep:

@@ -15,14 +15,16 @@ from pydantic import BaseModel, ConfigDict
 
 from pellucid.api.runs import load
 from pellucid.api.training import resume, train
-from pellucid.api.using import probe
+from pellucid.api.using import evaluate, probe
 from pellucid.api.verifying import verify
 from pellucid.core.errors import InputError
 from pellucid.core.folders import list_files
 from pellucid.core.grid import Point, spell
 from pellucid.core.recipe import SECTIONS
 from pellucid.core.run import RECORD, RESULTS, Run
+from pellucid.core.verdict import Verdict
 from pellucid.studies.choosing import StudyLike, choose
+from pellucid.verification.currency import still_holds
 
 LOG = "sweep.log"
 Stage = Literal["train", "verify", "search", "probe"]
@@ -35,6 +37,7 @@ class Finding(BaseModel):
 
     figures: dict[str, int | float]
     scored: str = ""
+    occasion: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Plan:
     device: str
     wandb: bool
     stages: tuple[Stage, ...]
+    occasion: str
+    """Tells this sweep from earlier ones. It is empty unless the rule is a user's, which may have
+    changed since in any file that it reads."""
 
     def key(self, point: Point) -> str:
         """A hash of all that decides a run, so that no other run can be taken for it.
@@ -89,7 +95,9 @@ def carry_out(plan: Plan, point: Point, folder: Path) -> None:
             run = trained(plan, folder) or _train(plan, point, folder)
             done = findings(plan, run)
             for stage in (stage for stage in plan.stages if stage not in done):
-                run.save_result(f"sweep-{stage}", _examine(run, stage))
+                finding = _examine(run, stage)
+                finding.occasion = plan.occasion
+                run.save_result(f"sweep-{stage}", finding)
         except Exception:
             traceback.print_exc()
             raise
@@ -100,12 +108,17 @@ def trained(plan: Plan, folder: Path) -> Run | None:
     if not any(folder.glob(f"{RESULTS}/*/sweep-train.json")):
         return None
     run = load(folder, plan.study)
-    return run if "train" in findings(plan, run) else None
+    return run if run.result("sweep-train", Finding) else None
+
+
+def was_finished(plan: Plan, run: Run | None) -> bool:
+    """Whether a sweep has been through every stage with this run, now or earlier."""
+    return run is not None and all(run.result(f"sweep-{stage}", Finding) for stage in plan.stages)
 
 
 def findings(plan: Plan, run: Run) -> dict[Stage, Finding]:
     stored = {stage: run.result(f"sweep-{stage}", Finding) for stage in plan.stages}
-    return {stage: finding for stage, finding in stored.items() if finding}
+    return {stage: f for stage, f in stored.items() if f and f.occasion == plan.occasion}
 
 
 def _train(plan: Plan, point: Point, folder: Path) -> Run:
@@ -123,15 +136,24 @@ def _train(plan: Plan, point: Point, folder: Path) -> Run:
         )
     print(result)
     run = load(folder, plan.study)
-    run.save_result("sweep-train", Finding(figures=result.metrics, scored=result.scored))
+    finding = Finding(figures=result.metrics, scored=result.scored, occasion=plan.occasion)
+    run.save_result("sweep-train", finding)
     return run
 
 
 def _examine(run: Run, stage: Stage) -> Finding:
+    if stage == "train":
+        evaluation = evaluate(run)
+        return Finding(figures=evaluation.metrics, scored=evaluation.scope)
     if stage == "probe":
         print(probed := probe(run))
         return Finding(figures={f"probe.{name}": x for name, x in probed.figures().items()})
-    print(verdict := verify(run, search=stage == "search"))
+    stored = run.result("verdict-complete", Verdict) if stage == "verify" else None
+    if stored and still_holds(run.task, stored):
+        verdict = stored
+    else:
+        verdict = verify(run, search=stage == "search")
+    print(verdict)
     found = verdict.model_dump(include={"checked", "failures", "min_margin"}, exclude_none=True)
     # A search that finds nothing must not be read as a verification.
     kind = "verify" if verdict.complete else "search"

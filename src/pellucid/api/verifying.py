@@ -2,6 +2,7 @@
 
 import functools
 import re
+import uuid
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -77,11 +78,13 @@ class _Subject:
     version: str
     """Of the weights and the task: the name that their results are filed under."""
     plain: bool
+    occasion: str
+    """Tells this pass from others, so that a worker does not keep a rule from an earlier one."""
 
     @classmethod
     def of(cls, run: Run, plain: bool) -> "_Subject":
         name = run.name if run.shipped else str(run.folder.resolve())
-        return cls(name, run.study, run.results_folder().name, plain)
+        return cls(name, run.study, run.results_folder().name, plain, uuid.uuid4().hex)
 
 
 def _inspect_in(pool: Pool, subject: _Subject, parts: Mapping[Path, Inputs]) -> Tallies:

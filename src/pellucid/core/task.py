@@ -119,6 +119,8 @@ class Outcome:
     """How far the right answer leads its best rival: negative when it trails."""
     flaws: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
     """Faults that are counted apart from wrong answers."""
+    answers_digest: int = 0
+    """For a user's rule, the digest of the right answers that the model was held to."""
 
 
 class Checkable(Protocol):
@@ -149,6 +151,17 @@ class Guidable(Searchable, Protocol):
 
     def batch(self, inputs: Inputs) -> Batch:
         """The inputs as a training batch."""
+
+
+@runtime_checkable
+class UserRuled(Protocol):
+    """A task whose rule is a user's code, which can change with no sign of it in a run."""
+
+    def answers_digest(self, inputs: Inputs) -> int:
+        """A sum of hashes of each input with its answer, so the digests of parts add up."""
+
+    def inputs_of(self, cases: Sequence[Counterexample]) -> Inputs:
+        """Those inputs of these cases that the task still allows."""
 
 
 @runtime_checkable

@@ -49,6 +49,8 @@ class Verdict(Result):
     notes: list[str] = []
     weights: str = ""
     """The hash of the weights that were checked."""
+    answers: str = ""
+    """For a user's rule, a digest of the right answers that the weights were held to."""
     map: MarginMap | None = None
 
     @property

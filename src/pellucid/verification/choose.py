@@ -9,9 +9,10 @@ import torch
 
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run, is_hooked, weights_hash
-from pellucid.core.task import Enumerable, Provable, Searchable
+from pellucid.core.task import Enumerable, Provable, Searchable, UserRuled
 from pellucid.core.verdict import Verdict
 from pellucid.verification import search as searching
+from pellucid.verification.currency import still_holds
 from pellucid.verification.domain import RULED_OUT, Checker, Domain, PlainChecker
 from pellucid.verification.exhaustive import QUICK, Scope, claimed, discard_parts, exhaust
 
@@ -19,6 +20,8 @@ MAX_DOMAIN = 10**11
 MAX_PLAIN = 10**8
 """The most inputs to put through the ordinary model: about half an hour."""
 _WHOLE = Scope()
+_GLANCE = 4
+"""The seconds that a report spends on a search."""
 
 
 @torch.no_grad()
@@ -70,16 +73,37 @@ def _verify(
 
 
 def known_verdict(run: Run) -> Verdict:
-    """The strongest stored verdict on the present weights, or else one that takes seconds."""
-    if complete := run.result("verdict-complete", Verdict):
+    """The strongest stored verdict that still holds, or else one that takes seconds."""
+    task = run.task
+    complete = run.result("verdict-complete", Verdict)
+    if complete and still_holds(task, complete):
         return complete
-    if not (isinstance(run.task, Enumerable) and Domain(run.task.slots).size > QUICK):
+    if not (isinstance(task, Enumerable) and Domain(task.slots).size > QUICK):
         return verify(run)
     partial = run.result("verdict-partial", Verdict)
+    found = run.result("verdict-search", Verdict)
+    if isinstance(task, UserRuled):
+        return _search_again(run, complete, partial, found)
     if partial and partial.failed:
         return partial
-    found = run.result("verdict-search", Verdict) or verify(run, search=True, seconds=4)
+    found = found or verify(run, search=True, seconds=_GLANCE)
     return found if found.failed else partial or found
+
+
+@torch.no_grad()
+def _search_again(run: Run, *earlier: Verdict | None) -> Verdict:
+    """A short search under the rule as it is now, which starts from the failures found before."""
+    task = run.task
+    assert isinstance(task, UserRuled) and isinstance(task, Searchable)
+    cases = [case for verdict in earlier if verdict for case in verdict.counterexamples]
+    verdict = searching.search(task, run.model, seconds=_GLANCE, suspects=task.inputs_of(cases))
+    verdict.weights = weights_hash(run.model)
+    if any(old and old.method != "search" for old in earlier):
+        verdict.notes.append(
+            "An earlier pass is not shown, as it could not be confirmed under the rule as it is "
+            "now. Run `pellucid verify` again."
+        )
+    return verdict
 
 
 def _prove(run: Run) -> Verdict | None:

@@ -1,7 +1,7 @@
 """A finite domain as prefixes times suffixes, and the plain way to check part of it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -50,6 +50,12 @@ class Domain:
         suffixes = np.tile(self.suffixes, (len(rows), 1))
         return np.hstack([rows.repeat(len(self.suffixes), 0), suffixes])
 
+    def batches(self, prefixes: Inputs) -> Iterator[Inputs]:
+        """Every input under these prefixes, a bounded number at a time."""
+        together = _MAX_SUFFIXES // len(self.suffixes)
+        for start in range(0, len(prefixes), together):
+            yield self.under(prefixes[start : start + together])
+
     def everything(self) -> Inputs:
         return self.under(self.prefixes(np.arange(self.prefix_count)))
 
@@ -86,9 +92,7 @@ class PlainChecker:
 
     def tally(self, prefixes: Inputs) -> Tally:
         tally = Tally.empty(self.task)
-        together = _MAX_SUFFIXES // len(self.domain.suffixes)
-        for start in range(0, len(prefixes), together):
-            inputs = self.domain.under(prefixes[start : start + together])
+        for inputs in self.domain.batches(prefixes):
             if isinstance(self.task, Constrained):
                 allowed = self.task.allows(inputs)
                 tally.flaws[RULED_OUT] = tally.flaws.get(RULED_OUT, 0) + int((~allowed).sum())

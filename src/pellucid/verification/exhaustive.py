@@ -19,6 +19,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.task import Enumerable, Inputs, Model
 from pellucid.core.verdict import Verdict
+from pellucid.verification.currency import answers_digest
 from pellucid.verification.domain import Checker, Domain
 from pellucid.verification.tally import Tally
 
@@ -73,7 +74,8 @@ def exhaust(
         for start in range(0, len(numbers), size)
     }
     mine = list(parts)[scope.shard - 1 :: scope.shards]
-    waiting = {path: parts[path] for path in mine if not path.exists()}
+    stored = {path: _saved(path, task, domain, parts[path]) for path in mine}
+    waiting = {path: parts[path] for path in mine if not stored[path]}
     if skipped := len(mine) - len(waiting):
         say(f"Going on: {skipped} of {len(mine)} parts were already checked.")
 
@@ -84,18 +86,17 @@ def exhaust(
             now = time.perf_counter()
             tally.seconds, clock = now - clock, now
             tally.save(path)
+            stored[path] = tally
             if tally.failures and domain.size > QUICK:
                 worst = task.describe(model, tally.worst.inputs[:1])[0]
                 say(f"{tally.failures:,} failed in part {done} of {len(mine)}, such as {worst}")
             show(done)
 
     total = Tally.empty(task)
-    finished = [path for path in parts if path.exists()]
-    for path in finished:
-        try:
-            total.merge(Tally.load(path))
-        except InputError:
-            raise InputError(f"{path} is damaged; delete it and verify again") from None
+    every = (stored.get(path) or _saved(path, task, domain, parts[path]) for path in parts)
+    finished = [tally for tally in every if tally]
+    for tally in finished:
+        total.merge(tally)
     notes = list(checker.notes)
     if len(finished) < len(parts):
         notes.append(f"{len(finished)} of {len(parts)} parts are done; other shards hold the rest.")
@@ -112,8 +113,20 @@ def exhaust(
         covers=list(task.covers),
         flaws=total.flaws,
         notes=notes,
+        answers=f"{total.answers_digest:016x}" if total.answers_digest else "",
         map=total.map(task),
     )
+
+
+def _saved(path: Path, task: Enumerable, domain: Domain, numbers: Inputs) -> Tally | None:
+    """A part that is on disk, unless the rule has since changed any of its answers."""
+    if not path.exists():
+        return None
+    try:
+        tally = Tally.load(path)
+    except InputError:
+        raise InputError(f"{path} is damaged; delete it and verify again") from None
+    return tally if tally.answers_digest == answers_digest(task, domain, numbers) else None
 
 
 @contextmanager

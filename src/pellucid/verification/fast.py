@@ -19,6 +19,7 @@ SAFETY = 100
 
 _CALIBRATION_PREFIXES, _CALIBRATION_GROUPS = 32, 64
 _SIBLINGS = 5
+_LARGEST_SCORE = 2**12
 _MAX_FEATURES = 4096
 """Heads times features. Past this the tables would not fit in a gigabyte."""
 
@@ -33,10 +34,19 @@ def fast_checker(task: Enumerable, model: Model, domain: Domain) -> "FastChecker
         return None
     length = task.answered(np.zeros((1, len(task.slots)), int)).shape[1] - 1
     tables = Tables(model, length, len(task.covers))
-    finite = all(table.abs().max() < 1e15 for table in (tables.scores, tables.written, tables.own))
-    if not finite or tables.written[0].numel() > _MAX_FEATURES:
+    if not _is_moderate(tables) or tables.written[0].numel() > _MAX_FEATURES:
         return None
     return FastChecker(task, model, domain, tables)
+
+
+def _is_moderate(tables: Tables) -> bool:
+    """Whether no input can have scores so large that float32 drops a tied key from their sum."""
+    # (feature): the most that a place's own embedding and the first layer's heads add up to.
+    largest = tables.own.abs().amax(0) + tables.written.abs().amax(0).sum(0)
+    slices = largest.view(-1, tables.width)
+    keys, queries = slices[: tables.heads], slices[2 * tables.heads : 3 * tables.heads]
+    scores = torch.cat([tables.scores.abs().flatten(), (keys * queries).sum(1), largest])
+    return bool((scores < _LARGEST_SCORE).all())
 
 
 class FastChecker:

@@ -8,11 +8,11 @@ from torch import Tensor
 
 
 def token_margins(logits: Tensor, targets: Tensor) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Whether each argmax, over the whole vocabulary, is its target, and the target's lead.
+    """Whether each target leads the whole vocabulary, and by how much.
 
-    Logits that are not numbers are wrong, by an infinite margin.
+    A tie is wrong. So are logits that are not numbers, by an infinite margin.
     """
     index = targets[..., None]
     rival = logits.scatter(-1, index, -torch.inf).amax(-1)
     margin = (logits.gather(-1, index)[..., 0] - rival).nan_to_num(-torch.inf, None, -torch.inf)
-    return ((logits.argmax(-1) == targets) & (margin >= 0)).numpy(), margin.numpy()
+    return (margin > 0).numpy(), margin.numpy()

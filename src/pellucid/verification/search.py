@@ -51,12 +51,19 @@ def climb(
 
 
 def search(
-    task: Searchable, model: Model, seed: int = 0, tries: int = TRIES, seconds: float = SECONDS
+    task: Searchable,
+    model: Model,
+    seed: int = 0,
+    tries: int = TRIES,
+    seconds: float = SECONDS,
+    suspects: Inputs | None = None,
 ) -> Verdict:
-    """Hunt for failures until the tries or the seconds are spent."""
+    """Hunt for failures until the tries or the seconds are spent, starting at any `suspects`."""
     began = time.perf_counter()
     rng = np.random.default_rng(seed)
     climbers, margins = task.sample_inputs(min(_CLIMBERS, -(-tries // 3)), rng), None
+    if suspects is not None:
+        climbers = np.vstack([suspects, climbers])
     failures: set[bytes] = set()
     worst = Worst.none(climbers.shape[1], climbers.dtype)
     checked, spent = 0, 0.0

@@ -61,6 +61,7 @@ class Tally:
     checked: int = 0
     seconds: float = 0.0
     flaws: dict[str, int] = field(default_factory=dict)
+    answers_digest: int = 0
 
     @classmethod
     def empty(cls, task: Enumerable) -> Self:
@@ -79,6 +80,7 @@ class Tally:
 
     def add(self, task: Enumerable, inputs: Inputs, outcome: Outcome) -> None:
         self.checked += len(inputs)
+        self.answers_digest = (self.answers_digest + outcome.answers_digest) % 2**64
         self.mark(task.locate(inputs), outcome.margin, ~outcome.correct)
         self.worst = self.worst.merge(Worst.of(inputs, outcome))
         self._count_flaws({name: int(found.sum()) for name, found in outcome.flaws.items()})
@@ -86,6 +88,7 @@ class Tally:
     def merge(self, other: Self) -> None:
         self.checked += other.checked
         self.seconds += other.seconds
+        self.answers_digest = (self.answers_digest + other.answers_digest) % 2**64
         self.cell_margins = np.minimum(self.cell_margins, other.cell_margins)
         self.cell_failures = self.cell_failures + other.cell_failures
         self.worst = self.worst.merge(other.worst)
@@ -105,13 +108,16 @@ class Tally:
         return MarginMap(rows=rows, columns=columns, margins=margins, failures=failures)
 
     def save(self, path: Path) -> None:
-        arrays = {k: v for k, v in vars(self).items() if k not in ("worst", "flaws")}
+        apart = ("worst", "flaws", "answers_digest")
+        arrays = {k: v for k, v in vars(self).items() if k not in apart}
         arrays |= vars(self.worst) | {f"flaw.{name}": count for name, count in self.flaws.items()}
-        files.write_tensors(path, {k: torch.from_numpy(np.array(v)) for k, v in arrays.items()})
+        tensors = {k: torch.from_numpy(np.array(v)) for k, v in arrays.items()}
+        files.write_tensors(path, tensors, answers_digest=str(self.answers_digest))
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        arrays = {name: tensor.numpy() for name, tensor in files.read_tensors(path)[0].items()}
+        tensors, notes = files.read_tensors(path)
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
         return cls(
             Worst(arrays["inputs"], arrays["margin"], arrays["correct"]),
             arrays["cell_margins"],
@@ -119,4 +125,5 @@ class Tally:
             int(arrays["checked"]),
             float(arrays["seconds"]),
             {k.removeprefix("flaw."): int(v) for k, v in arrays.items() if k.startswith("flaw.")},
+            int(notes.get("answers_digest", -1)),
         )

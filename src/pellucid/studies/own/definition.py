@@ -1,12 +1,13 @@
 """A user's task as they wrote it, and the only place where their code runs."""
 
 import contextlib
+import importlib
 import inspect
 import random
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -152,16 +153,13 @@ def read(path: Path) -> Definition:
     if not path.is_file():
         raise InputError(f"{path} is not a file; check the task file's path")
     whole = path.resolve()
-    sys.path.insert(0, str(whole.parent))  # As for a script, so that it can import its neighbours.
     try:
-        with _aside():
+        with _aside(), _among_neighbours(whole.parent):
             names = runpy.run_path(str(whole), run_name="pellucid_task")
     except InputError as error:
         raise InputError(f"{path}{_line(error, str(whole))}: {error}") from error
     except (Exception, SystemExit) as error:
         raise InputError(f"{path} {_raised(error, str(whole))}; mend the file") from error
-    finally:
-        sys.path.remove(str(whole.parent))
     found = {value for value in names.values() if isinstance(value, Definition)}
     if len(found) != 1:
         raise InputError(
@@ -169,6 +167,32 @@ def read(path: Path) -> Definition:
             "one function"
         )
     return replace(found.pop(), path=whole)
+
+
+@contextlib.contextmanager
+def _among_neighbours(folder: Path) -> Iterator[None]:
+    """Let a task file import from its folder, as a script can, and read those modules afresh.
+
+    They are forgotten afterwards, so that neither an edit nor another folder's module of the same
+    name is missed. No bytecode is written for them, as it misses an edit within the same second.
+    """
+    known, writes_none = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        sys.dont_write_bytecode = writes_none
+        for name in set(sys.modules) - known:
+            package = name.partition(".")[0]
+            if package not in known and _is_in(folder, package):
+                del sys.modules[name]
+
+
+def _is_in(folder: Path, module: str) -> bool:
+    return (folder / f"{module}.py").is_file() or any((folder / module).glob("*.py"))
 
 
 def _slot(name: str, given: Slot | Iterable[Any]) -> Slot:

@@ -89,6 +89,13 @@ def scramble(rows: Inputs) -> NDArray[np.uint64]:
     return _mix(_mix(rows.astype(np.uint64) + salts).sum(1, dtype=np.uint64))
 
 
+def digest(inputs: Inputs, answers: Inputs) -> int:
+    """A sum of hashes of each input with its answer, in which their order plays no part."""
+    rows = np.hstack([inputs, answers]).astype(np.uint64) + np.uint64(1)
+    weights = _mix(np.arange(rows.shape[1], dtype=np.uint64)) | np.uint64(1)
+    return int(_mix(rows @ weights).sum(dtype=np.uint64))
+
+
 def numbered(numbers: Inputs, choices: tuple[int, ...]) -> Inputs:
     """The inputs with these numbers, in a domain small enough to number."""
     strides = np.cumprod([1, *choices[:0:-1]])[::-1]

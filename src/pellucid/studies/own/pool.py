@@ -52,6 +52,11 @@ class Pool:
             return 0
         return self.size if part == "any" and self.definition.constraint is None else None
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether the domain is small enough for every input of it to be known."""
+        return self._numbers is not None
+
     def _part_of(self, lots: NDArray[np.float64]) -> Inputs:
         return np.searchsorted(self._bounds, lots, side="right")
 

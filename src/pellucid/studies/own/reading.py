@@ -44,29 +44,86 @@ class Reader:
         return found
 
     def _read_file(self, path: Path) -> Iterator[tuple[str, Inputs]]:
-        lines, began = files.read_text(path).splitlines(), False
-        width = len(self.layout.columns)
-        if width > 1 and lines[:1] == [",".join(map(str, range(width)))]:
-            raise InputError(
-                f"{path} starts with {lines[0]}, an input or the columns' numbers; remove that "
-                "line, or put a title above it"
-            )
-        for number, line in enumerate(lines, 1):
-            words = self._spread(self._word.findall(line))
-            if words and (began := began or not self._is_heading(words)):
-                try:
-                    yield f"{path}, line {number}", self.parse(line)
-                except InputError as error:
-                    raise InputError(f"{path}, line {number}: {error}") from None
+        lines = [
+            (f"{path}, line {number}", line)
+            for number, line in enumerate(files.read_text(path).splitlines(), 1)
+            if self._word.search(line) and not self._is_comment(line)
+        ]
+        order, start = self._top(lines)
+        for origin, line in lines[start:]:
+            try:
+                yield origin, self.layout.from_values([self._values(line, order)])[0]
+            except InputError as error:
+                raise InputError(f"{origin}: {error}") from None
 
-    def _is_heading(self, words: list[str]) -> bool:
-        """It starts with a word, and has too few values to be a mistyped input."""
-        first = self.layout.columns[0][1]
-        known = [self._value(first, word) is not None for word in words]
-        spelled = self._letters and all(self._value(first, x) is not None for x in words[0])
-        if known[0] or spelled or _number(words[0]) is not None:
+    def _top(self, lines: list[tuple[str, str]]) -> tuple[list[int] | None, int]:
+        """Where each column is in a row, if a header says, and how many lines are not inputs."""
+        titles = None
+        for index, (origin, line) in enumerate(lines):
+            words = self._word.findall(line)
+            order, is_input = self._order(words, origin), self._is_input(line)
+            numbering = [str(column) for column in range(len(self.layout.columns))]
+            if is_input and index == 0 and numbering[1:] and line == ",".join(numbering):
+                raise InputError(
+                    f"{origin}: {line} could be an input or the columns' numbers; remove it, or "
+                    "put a title above it"
+                )
+            if is_input and order:
+                raise InputError(
+                    f"{origin}: {line} could be an input or a header; put # before a header, or "
+                    "another input above this one"
+                )
+            if order:
+                return order, index + 1
+            if titles is None and not self._is_title(words):
+                titles = index
+            if is_input:
+                break
+        return None, len(lines) if titles is None else titles
+
+    def _order(self, words: list[str], origin: str) -> list[int] | None:
+        """If the words are the columns' names, the place of each column among them."""
+        given = [_plain(word) for word in words]
+        names = [_plain(name) for name, _ in self.layout.columns]
+        if len(given) != len(names):
+            return None
+        if sorted(given) == sorted(names):
+            return [given.index(name) for name in names] if given != names else [*range(len(names))]
+        pairs = zip(given, names, strict=True)
+        moved = [word for word, name in pairs if word != name and word in names]
+        if moved and not self._is_input(" ".join(words)):
+            raise InputError(
+                f"{origin}: this header has {moved[0]} in another column, and does not name all "
+                f"the others; call them {', '.join(name for name, _ in self.layout.columns)}"
+            )
+        return None
+
+    def _is_comment(self, line: str) -> bool:
+        return line.lstrip().startswith("# ") and not self._is_value("#")
+
+    def _is_input(self, line: str) -> bool:
+        try:
+            self.parse(line)
+        except InputError:
             return False
-        return sum(known) < max(1, len(self.layout.columns) - 1)
+        return True
+
+    def _is_title(self, words: list[str]) -> bool:
+        """Whether a line above the first input is too unlike one to be one with a slip in it."""
+        words, columns = self._spread(words), self.layout.columns
+        if not words or _number(words[0]) is not None:
+            return not words
+        values = sum(map(self._is_value, words))
+        if len(words) == len(columns):
+            # Words can be told from numbers, but not from other words that are mistyped.
+            return not values and any(_is_numeric(slot) for _, slot in columns)
+        letters = "".join(words) if self._letters else ""
+        if 2 * sum(map(self._is_value, letters)) > len(letters):
+            return False
+        return not self._is_value(words[0]) and 2 * values < len(columns)
+
+    def _is_value(self, word: str) -> bool:
+        return any(self._value(slot, word) is not None for slot in self.layout.inputs.values())
 
     def _spread(self, words: list[str]) -> list[str]:
         """Without the layout's own tokens, and with letters that were run together set apart."""
@@ -74,13 +131,14 @@ class Reader:
         letters = [letter for letter in "".join(words) if letter.lower() not in self._markers]
         return letters if self._letters and len(letters) == len(self.layout.columns) else words
 
-    def _values(self, text: str) -> Any:
+    def _values(self, text: str, order: list[int] | None = None) -> Any:
         words, columns = self._spread(self._word.findall(text)), self.layout.columns
         if len(words) != len(columns):
             raise InputError(
                 f"an input has {len(columns)} values, not {len(words)}; give {self.layout}"
             )
         values = []
+        words = [words[place] for place in order] if order else words
         for word, (name, slot) in zip(words, columns, strict=True):
             if (value := self._value(slot, word)) is None:
                 raise InputError(f"{name} cannot be {word[:20]}; give {self.layout}")
@@ -105,6 +163,15 @@ def _labels(slot: Slot) -> dict[str, Any]:
     exact = {str(value): value for value in slot.values}
     lower = {label.lower(): value for label, value in exact.items()}
     return exact | lower if len(lower) == len(exact) else exact
+
+
+def _plain(name: str) -> str:
+    """`xs[0]`, `xs_0` and `XS0` are one name."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _is_numeric(slot: Slot) -> bool:
+    return all(type(value) in (int, float) for value in _extremes(slot))
 
 
 def _extremes(slot: Slot) -> Any:

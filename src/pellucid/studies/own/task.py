@@ -20,7 +20,7 @@ from pellucid.core.task import Batch, Inputs, Model, Outcome, Task, check_sample
 from pellucid.core.verdict import Counterexample
 from pellucid.models.stack import final_logits
 from pellucid.studies.own.definition import Definition
-from pellucid.studies.own.identity import Identity
+from pellucid.studies.own.identity import Identity, digest
 from pellucid.studies.own.pairs import Pairs, pair_up
 from pellucid.studies.own.pool import Part, Pool
 from pellucid.studies.own.reading import Reader
@@ -162,7 +162,7 @@ class OwnTask(Task):
         held_out = self.pool.count("test") != 0
         inputs, whole = self.pool.survey(n, "test" if held_out else "any", seed)
         what = "test inputs, never trained on" if held_out else "inputs, as none are held out"
-        by_sampler = self.definition.sample and self.pool.count("test") is None
+        by_sampler = self.definition.sample and not self.pool.is_listed
         sample = "the sampler's draws" if by_sampler else "a uniform sample"
         return inputs, f"{'all' if whole else sample} of the {what}", whole
 
@@ -191,8 +191,8 @@ class OwnTask(Task):
         return Prediction(output=self.answers(model, inputs)[0], expected=expected)
 
     @torch.no_grad()
-    def _score(self, model: Model, inputs: Inputs) -> tuple[NDArray[np.bool_], NDArray[Any]]:
-        """Whether each token of each answer is right, and each answer's margin.
+    def _score(self, model: Model, inputs: Inputs) -> tuple[NDArray[np.bool_], NDArray[Any], int]:
+        """Whether each token of each answer is right, each answer's margin, and their digest.
 
         Each token sees the right ones before it. The whole answer is right under that forcing
         exactly when it is right without.
@@ -200,18 +200,27 @@ class OwnTask(Task):
         span = self.layout.answer.span
         right, margins = np.empty((len(inputs), span), bool), np.empty(len(inputs), np.float32)
         size = max(1, _TOKENS_AT_ONCE // max(self.context, span * len(self.output_vocabulary) >> 8))
+        total = 0
         for start in range(0, len(inputs), size):
             rows = slice(start, start + size)
             tokens, targets = self.solved(inputs[rows])
             right[rows], each = token_margins(final_logits(model, tokens, span), targets)
             margins[rows] = each.min(1)
-        return right, margins
+            total += digest(inputs[rows], targets.numpy())
+        return right, margins, total
 
     # Verification
 
     def check(self, model: Model, inputs: Inputs) -> Outcome:
-        right, margins = self._score(model, inputs)
-        return Outcome(np.asarray(right.all(1)), margins)
+        right, margins, total = self._score(model, inputs)
+        return Outcome(np.asarray(right.all(1)), margins, answers_digest=total)
+
+    def answers_digest(self, inputs: Inputs) -> int:
+        return digest(inputs, self.layout.targets(self.definition.answers(inputs)))
+
+    def inputs_of(self, cases: Sequence[Counterexample]) -> Inputs:
+        inputs = self.layout.from_values(case.input for case in cases)
+        return inputs[self.allows(inputs)]
 
     def describe(self, model: Model, inputs: Inputs) -> list[Counterexample]:
         columns = (
