@@ -5,10 +5,13 @@ import chess
 import chess.pgn
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pellucid import InputError
 from pellucid.games.chess import CHESS
 from pellucid.games.game import unpack
+from pellucid.games.othello import OTHELLO
 
 SPECIAL_MOVES = "e4 Nf6 e5 d5 exd6 e6 dxc7 Be7 cxb8=N O-O d4 Rxb8 Nc3 a6 Be3 a5 Qd2 a4 O-O-O"
 PGN = """[Event "Café \\"one\\""]
@@ -177,6 +180,53 @@ def test_pgn_as_people_save_it(saved, moves_in):
         plain.lower(),
     ):
         assert list(map(names, moves_in(CHESS, saved(content, "a.pgn")))) == expected, content
+
+
+TAGS = [
+    '[Clock:Start "5"]',
+    '[Time-Left "5"]',
+    '[2nd+Board#=_ ""]',
+    r'[Site "Hall [\"B\"] and [\"C\"] upstairs"]',
+    '[Site "Hall ["B"] upstairs"]',
+    r'[Site "C:\"]',
+    r'[Site "C:\\"] [Round "1. e4 { ( ;"]',
+    '[Site "No bracket"',
+    '[Site "No quote]',
+    "[Date 2020.01.01]",
+    "[Opening]",
+]
+
+
+@pytest.mark.parametrize("tag", TAGS)
+def test_no_tag_stops_a_file(tag, saved, moves_in):
+    text = (
+        f'{tag}\n[Event "a"]\n\n1. d4 Nf6 *\n\n[Event "b"]\n{tag}\n\n1. e4 *\n\n{tag}\n\n1. c4 *\n'
+    )
+    expected = main_lines(as_python_chess_reads(text))
+    assert list(map(len, expected)) == [2, 1, 1]
+    assert list(map(names, moves_in(CHESS, saved(text, "a.pgn")))) == expected
+    othello = f'[Event "a"]\n{tag}\n1. f5 d6 *\n{tag}\n1. d3 *\n'
+    assert moves_in(OTHELLO, saved(othello, "b.pgn")) == [[37, 43], [19]]
+
+
+@given(st.text("aB1_+#=:-", max_size=4), st.text('"\\[]{}(); 1.e4*%', max_size=12))
+def test_any_tag_that_python_chess_writes_is_read(name, value):
+    game = chess.pgn.Game.from_board(chess.Board())
+    game.headers["X" + name] = value
+    game.add_main_variation(chess.Move.from_uci("e2e4"))
+    assert names(CHESS.parse(str(game)).moves[0]) == ["e2e4"]
+
+
+def test_a_comment_may_quote_tags_and_a_file_may_end_as_in_dos(saved, moves_in):
+    text = '[Event "a"]\n\n1. e4 {As in\n[Event "b"]\n1. e4 c5} e5 {Good.} *\n\x1a'
+    assert list(map(names, moves_in(CHESS, saved(text, "a.pgn")))) == [["e2e4", "e7e5"]]
+    with pytest.raises(InputError, match=r"game 1, .* is never closed"):
+        moves_in(CHESS, saved(text.replace("c5}", "c5"), "a.pgn"))
+
+
+def test_an_untidy_tag_still_says_the_variant(saved):
+    (reading,) = CHESS.read(saved("[Variant Atomic]\n1. e4 *", "a.pgn"), 4)
+    assert reading.passed_over == {"in another variant": 1}
 
 
 def test_games_that_moves_alone_cannot_give_are_counted(saved):

@@ -14,12 +14,15 @@ from pellucid.core.errors import InputError
 LONGEST_LINE = 2**20
 MOST_WORDS = 20_000
 
-TAG = re.compile(r'\s*\[\s*(?P<name>\w+)\s*"(?P<value>.*?)"\s*\]')
+_NAME = r"\s*\[\s*(?P<name>\w[\w+#=:-]*)"
+# A value is read as the standard escapes it, or else as far as it takes to leave no `"]` over.
+TAG = re.compile(_NAME + r"""\s*"(?P<value>(?:\\.|[^"\\])*|.*?)"\s*\](?![^\[{;]*?"\s*\])""")
+_UNTIDY_TAG = re.compile(_NAME + r"(?P<value>.*)")
 _TOKEN = re.compile(
     rf"""(?P<tag>(?=\[){TAG.pattern})
     | (?P<comment>\{{[^}}]*\}}?)
     | (?P<first>1\s*\.(?!\s*\.))
-    | (?P<noise>\d+\s*\.+ | [.…]+ | \$\d+ | ;.* | ^%.*)
+    | (?P<noise>\d+\s*\.+ | [.…\x1a]+ | \$\d+ | ;.* | ^%.*)
     | (?P<result>\* | (?:1/2|½)[-–](?:1/2|½) | (?!0[-–]0)\d+[-–]\d+)
     | (?P<word>[^\s{{();,\[$*]+ | \$)
     | [(\[]|\)""",
@@ -97,21 +100,38 @@ def games_in(lines: Iterable[str], path: Path) -> Iterator[Written]:
         )
 
 
+def _tidied(line: str) -> str:
+    """A line above the moves. If it is a tag that lacks its quotes or bracket, it gains them."""
+    if TAG.match(line) or not (tag := _UNTIDY_TAG.match(line)) or not tag["name"][0].isalpha():
+        return line
+    value, _, after = tag["value"].partition("]")
+    words = re.sub(r'["\\]', "", value)
+    return f'[{tag["name"]} "{words}"]{after}'
+
+
 def _split(lines: Iterable[tuple[int, str]], source: str) -> Iterator[Written]:
     """A game ends at its result, or where the next one's tags or first move come."""
     game, count, depth, in_comment = Written(0), 1, 0, False
+    holds_tags = False  # A comment may quote tags, but if another then opens, it was never closed.
 
     def refusal(cause: str) -> InputError:
         where = f"{source}, line {number}: game {count}, move {len(game.words) + 1}"
         return InputError(f"{where}: {cause}")
 
     for number, line in lines:
-        if (in_comment or depth) and TAG.match(line):
+        if in_comment:
+            holds_tags = holds_tags or bool(TAG.match(line))
+            if holds_tags and "{" in line.partition("}")[0]:
+                break
+        elif depth and TAG.match(line):
             break
+        elif game.has_result or not game.words:
+            line = _tidied(line)
         for token in _TOKEN.finditer("{" + line if in_comment else line):
             kind, text = token.lastgroup, token[0]
             if kind == "comment":
                 in_comment = not text.endswith("}")
+                holds_tags = holds_tags and in_comment
             elif text in "()":
                 depth = max(0, depth + (1 if text == "(" else -1))
             elif text == "[":
