@@ -23,8 +23,8 @@ from timing import race
 from transformer_lens import HookedTransformer, HookedTransformerConfig, patching
 
 from pellucid import interp
+from pellucid.formats import transformer_lens
 from pellucid.models.stack import Stack, StackSettings
-from pellucid.studies import transformer_lens
 
 TOKENS, LENGTH = 64, 16
 MODELS = {

@@ -8,8 +8,8 @@ import torch
 from stored.make import HOME
 
 import pellucid
-from pellucid.core.executors import Pool, run_here
 from pellucid.core.run import weights_hash
+from pellucid.parallel.executors import Pool, run_here
 from pellucid.verification import exhaustive
 from pellucid.verification.tally import Tally
 

@@ -12,7 +12,7 @@ import pytest
 from stored.make import HOME, PHOTOGRAPHS
 
 import pellucid
-from pellucid.core.executors import Pool, run_here
+from pellucid.parallel.executors import Pool, run_here
 
 NAME = """=Zoë's "été" <blink id=x> [red] $\\x$"""
 TOKEN = '=<blink>"Zoë\'s"'

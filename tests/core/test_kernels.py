@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 
-from pellucid.core.kernels import EXP2_ERROR, exp2, kernel
+from pellucid.kernels.compilation import EXP2_ERROR, exp2, kernel
 
 
 # Not cached: Numba would tie the cache to the name that pytest gives this module.
@@ -41,7 +41,7 @@ def test_a_kernel_runs_where_it_cannot_be_cached():
 
 THREADS = """
 import numba, torch
-from pellucid.core.kernels import parallel_kernel
+from pellucid.kernels.compilation import parallel_kernel
 
 @parallel_kernel
 def threads():

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import pellucid
 from pellucid import interp
 from pellucid.core.errors import InputError
-from pellucid.studies import transformer_lens
+from pellucid.formats import transformer_lens
 
 SHAPES = {
     "attention only": ("attention-only", {}),

@@ -4,7 +4,7 @@ import pytest
 
 import pellucid
 from pellucid.studies.modmul import automaton, report
-from pellucid.studies.modmul.meanings import arrange
+from pellucid.studies.modmul.states_to_carries import arrange
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import pellucid
 from pellucid import InputError, Slot
-from pellucid.studies.own.identity import scramble
+from pellucid.tasks.hashing import scramble
 from pellucid.verification.domain import Domain
 
 PARTS = ("training", "validation", "test")
@@ -119,7 +119,7 @@ def test_the_hash_behind_stored_splits_stays_as_it_is():
 @pytest.mark.parametrize("length", [3, 12])
 def test_training_and_its_search_never_see_a_held_out_input(tiny, tmp_path, monkeypatch, length):
     from pellucid.models.stack import Stack
-    from pellucid.studies.own import OwnTask
+    from pellucid.studies.own import TokenTask
 
     seen, forward = set(), Stack.forward
 
@@ -129,8 +129,8 @@ def test_training_and_its_search_never_see_a_held_out_input(tiny, tmp_path, monk
 
     scored = pellucid.core.results.Evaluation(examples=0, source="", metrics={})
     monkeypatch.setattr(Stack, "forward", watched)
-    monkeypatch.setattr(OwnTask, "monitor", lambda self, model: {})
-    monkeypatch.setattr(OwnTask, "evaluate", lambda self, model, data: scored)
+    monkeypatch.setattr(TokenTask, "monitor", lambda self, model: {})
+    monkeypatch.setattr(TokenTask, "evaluate", lambda self, model, data: scored)
     tiny |= {"task.train_share": 0.5, "train.hard_share": 0.5, "train.search_every": 1}
     trained = pellucid.train(listing(range(5), length), out=tmp_path / "run", settings=tiny)
     task = pellucid.load(trained).task

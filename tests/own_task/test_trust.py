@@ -5,7 +5,7 @@ import torch
 
 import pellucid
 from pellucid import InputError, Slot
-from pellucid.core.executors import run_here
+from pellucid.parallel.executors import run_here
 
 RULE = """
     import helper
@@ -57,7 +57,7 @@ def test_parts_from_an_old_rule_are_checked_again(changing, tiny, tmp_path):
 
 
 def test_a_repeated_sweep_holds_its_runs_to_the_new_rule(changing, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("pellucid.core.executors.Pool.run", lambda _, *job: run_here(*job))
+    monkeypatch.setattr("pellucid.parallel.executors.Pool.run", lambda _, *job: run_here(*job))
     study, change = changing
     options = {"out": tmp_path / "sweep", "settings": tiny, "steps": 30, "verify": True}
     assert not pellucid.sweep(study, **options).failed

@@ -11,9 +11,9 @@ import torch
 
 import pellucid
 from pellucid.report import Bars, Prose, Report
-from pellucid.report.comparison import band
-from pellucid.report.groups import Spread, figure
 from pellucid.studies import max_of_list
+from pellucid.sweeps.comparison import band
+from pellucid.sweeps.groups import Spread, figure
 
 ODD_NAME = '<b a="1">$x$ é'
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pellucid import InputError, studies
 from pellucid.cli.arguments import parse
-from pellucid.core.grid import expand, seed_list
+from pellucid.sweeps.grid import expand, seed_list
 
 RECIPES = {"default": studies.get("max-2digit").recipe("default")}
 

@@ -11,8 +11,8 @@ import pytest
 from processes import wait_for
 
 import pellucid
-from pellucid.core.executors import Pool
-from pellucid.core.worker import Worker
+from pellucid.parallel.executors import Pool
+from pellucid.parallel.worker import Worker
 
 SCRIPT = """
 import pellucid
@@ -41,7 +41,7 @@ def test_a_job_that_raises_prints_or_is_killed_stops_no_other():
 
 @pytest.mark.parametrize(("pool", "threads"), [(Pool(), "1"), (Pool(3), "2"), (Pool(9), "1")])
 def test_workers_share_out_the_cores(monkeypatch, pool, threads):
-    monkeypatch.setattr("pellucid.core.executors.cores", lambda: 8)
+    monkeypatch.setattr("pellucid.parallel.executors.cores", lambda: 8)
     assert list(pool.run(os.getenv, {0: ("OMP_NUM_THREADS",)})) == [(0, threads)]
     assert list(pool.at_most(2).run(os.getenv, {0: ("OMP_NUM_THREADS",)})) == [(0, "4")]
 

@@ -117,7 +117,7 @@ def test_dask_gives_the_same_count_though_a_worker_is_killed(run, alone, tmp_pat
 
 def test_a_scheduler_that_does_not_answer_is_bad_input(run, cli, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("pellucid.core.executors._SECONDS_TO_CONNECT", 0.2)
+    monkeypatch.setattr("pellucid.parallel.executors._SECONDS_TO_CONNECT", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

@@ -12,9 +12,9 @@ from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.run import Run
 from pellucid.report import Block
-from pellucid.report.comparison import comparison
-from pellucid.report.groups import Entry, Summary, grouped, names_in, summaries
 from pellucid.studies.choosing import StudyLike
+from pellucid.sweeps.comparison import comparison
+from pellucid.sweeps.groups import Entry, Summary, grouped, names_in, summaries
 
 FAILURES = ("verify.failures", "search.failures")
 _PRINTED_FIGURES = 3

@@ -14,9 +14,9 @@ from pellucid.core.progress import say
 from pellucid.core.results import Result, percent
 from pellucid.core.run import Record, Run, is_hooked, require_finite, set_weights
 from pellucid.core.task import Searchable
+from pellucid.formats.foreign import ForeignModel
 from pellucid.studies.choosing import StudyLike, choose
-from pellucid.studies.formats import GENERAL_EXPORTS, read_checkpoint
-from pellucid.studies.study import Checkpoint
+from pellucid.studies.importing import GENERAL_EXPORTS, read_checkpoint
 
 _SETTLING_SAMPLE = 2000
 
@@ -60,7 +60,7 @@ def import_run(
     chosen = choose(study) if study else None
     definition = chosen.definition if chosen else None
 
-    def run_of(checkpoint: Checkpoint) -> Run:
+    def run_of(checkpoint: ForeignModel) -> Run:
         run = assemble(Path(out).expanduser(), _record(checkpoint, str(source)), definition)
         set_weights(run.model, checkpoint.weights, source)
         require_finite(run.model, source, "import an earlier checkpoint")
@@ -83,7 +83,7 @@ def import_run(
     return imported.knowing(run)
 
 
-def _record(checkpoint: Checkpoint, source: str) -> Record:
+def _record(checkpoint: ForeignModel, source: str) -> Record:
     recipe = studies.get(checkpoint.study).recipe("default").restore(checkpoint.settings)
     return Record(
         study=checkpoint.study,

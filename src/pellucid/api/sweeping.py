@@ -13,17 +13,17 @@ from pellucid.api import trials
 from pellucid.api.comparing import FAILURES, Comparison, write_comparison
 from pellucid.api.trials import Finding, Plan, Stage
 from pellucid.core.errors import InputError
-from pellucid.core.executors import Outcomes, Pool, run_here
-from pellucid.core.grid import Point, Seeds, expand, typed
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.results import counted
 from pellucid.core.run import RECORD, Run
 from pellucid.core.task import Enumerable, Provable, Searchable
+from pellucid.parallel.executors import Outcomes, Pool, run_here
 from pellucid.report import Banner, Block, Table
-from pellucid.report.groups import Entry
-from pellucid.report.spreadsheet import write_csv
 from pellucid.studies.choosing import StudyLike, choose
 from pellucid.studies.study import Study
+from pellucid.sweeps.grid import Point, Seeds, expand, typed
+from pellucid.sweeps.groups import Entry
+from pellucid.sweeps.spreadsheet import write_csv
 
 _PRINTED_ERRORS = 10
 

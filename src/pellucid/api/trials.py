@@ -19,11 +19,11 @@ from pellucid.api.using import evaluate, probe
 from pellucid.api.verifying import verify
 from pellucid.core.errors import InputError
 from pellucid.core.folders import list_files
-from pellucid.core.grid import Point, spell
 from pellucid.core.recipe import SECTIONS
 from pellucid.core.run import RECORD, RESULTS, Run
 from pellucid.core.verdict import Verdict
 from pellucid.studies.choosing import StudyLike, choose
+from pellucid.sweeps.grid import Point, spell
 from pellucid.verification.currency import still_holds
 
 LOG = "sweep.log"

@@ -14,10 +14,10 @@ import torch
 from pellucid import verification
 from pellucid.api.runs import RunLike, load
 from pellucid.core.errors import InputError
-from pellucid.core.executors import Pool, cores
 from pellucid.core.run import Run, is_hooked
 from pellucid.core.task import Enumerable, Inputs
 from pellucid.core.verdict import Verdict
+from pellucid.parallel.executors import Pool, cores
 from pellucid.studies.choosing import StudyLike
 from pellucid.verification.domain import Checker, Domain, PlainChecker
 from pellucid.verification.exhaustive import QUICK, Tallies, inspect_here

@@ -146,7 +146,7 @@ class Searchable(Checkable, Protocol):
 
 
 @runtime_checkable
-class Guidable(Searchable, Protocol):
+class TrainsOnSearch(Searchable, Protocol):
     """A task that can train on what the search finds."""
 
     def batch(self, inputs: Inputs) -> Batch:

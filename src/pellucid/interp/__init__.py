@@ -3,6 +3,7 @@
 Each takes a run or a model first, then prompts, and returns a value that draws itself.
 """
 
+from pellucid.core.metrics import Metric, log_probability, logit, logit_difference
 from pellucid.interp.activations import (
     Activations,
     SiteAxes,
@@ -13,23 +14,22 @@ from pellucid.interp.activations import (
     top_inputs,
 )
 from pellucid.interp.discovery import Circuit, find_circuit
+from pellucid.interp.edited import EditedModel
 from pellucid.interp.edits import ablate, replace, steer
 from pellucid.interp.implicit import implicit_attention
 from pellucid.interp.labelled import Labelled
 from pellucid.interp.logits import attribute_logits, logit_lens
-from pellucid.interp.metrics import Metric, log_probability, logit, logit_difference
 from pellucid.interp.patching import attribution_patch, patch
 from pellucid.interp.paths import path_patch
-from pellucid.interp.subject import Subject
 from pellucid.interp.weights import Weights, composition, ov_circuit, qk_circuit
 
 __all__ = [
     "Activations",
     "Circuit",
+    "EditedModel",
     "Labelled",
     "Metric",
     "SiteAxes",
-    "Subject",
     "TopInputs",
     "Weights",
     "ablate",

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
+from pellucid.core.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.core.taps import Axes
+from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.naming import Sites, axis_of, corner, find, stacked
-from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
-from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 from pellucid.report import Table
 
 
@@ -54,7 +54,7 @@ class SiteAxes(dict[str, Axes]):
 
 def sites(model: ModelLike, prompts: PromptsLike = None) -> SiteAxes:
     """Every site and its axes. Only a model that is not a stack needs a prompt for this."""
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     found = subject.survey(None if prompts is None else subject.prompts(prompts).longest)
     return SiteAxes({name: site.axes for name, site in found.items()})
 
@@ -176,7 +176,7 @@ class _Reading:
     ) -> None:
         if "batch" in where:
             raise InputError("batch cannot be chosen here; pass only the prompts that you mean")
-        self.subject = Subject.of(model)
+        self.subject = EditedModel.of(model)
         self.prompts = self.subject.prompts(prompts)
         self.sites = self.subject.survey(self.prompts.longest)
         self.where = where

@@ -8,16 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pellucid.core.errors import InputError
+from pellucid.core.metrics import Metric, MetricLike
+from pellucid.core.prompts import BUDGET, Chunk, Prompts, PromptsLike, rows_at_once
 from pellucid.core.results import percent
 from pellucid.core.taps import Tap
+from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.edits import Rewriting, overwriting, within
 from pellucid.interp.labelled import Labelled
-from pellucid.interp.metrics import Metric, MetricLike
 from pellucid.interp.naming import LOGITS
 from pellucid.interp.parts import Part, parts
-from pellucid.interp.prompts import BUDGET, Chunk, Prompts, PromptsLike, rows_at_once
 from pellucid.interp.sources import Source, SourceLike
-from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 from pellucid.report import Block, Prose, Section
 
 
@@ -30,7 +30,7 @@ class Circuit:
     """The share of the behaviour that the circuit keeps on the prompts that it was found on."""
     without: Labelled
     """The share that it keeps when each of its parts is ablated too."""
-    model: Subject
+    model: EditedModel
     """The model with every dropped part ablated."""
 
     def chart(self) -> Block:
@@ -70,7 +70,7 @@ def find_circuit(
     """
     if not 0 < keep <= 1 or last < 1:
         raise InputError("keep must be above 0 and at most 1, and last at least 1")
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     everything = parts(subject.require_stack("circuit discovery"), embeddings=False)
     given, sites = subject.prompts(prompts), list(dict.fromkeys(p.site for p in everything))
     draw = Source(subject, source, sites, given, reference, seed, budget)
@@ -105,7 +105,7 @@ class _Judge:
 
     def __init__(
         self,
-        subject: Subject,
+        subject: EditedModel,
         prompts: Prompts,
         draw: Source,
         everything: list[Part],

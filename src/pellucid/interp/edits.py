@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
+from pellucid.core.prompts import BUDGET, Chunk, PromptsLike
 from pellucid.core.taps import Axes, Tap, returned
+from pellucid.interp.edited import EditedModel, ModelLike
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.naming import TIME_AXES, Sites, axis_of, find, region, spread
-from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike
 from pellucid.interp.sources import Source, SourceLike, fitted
-from pellucid.interp.subject import ModelLike, Subject
 
 _Rewrite = Callable[[str, Tensor, Axes], Tensor]
 
@@ -40,13 +40,13 @@ def ablate(
     seed: int = 0,
     budget: float = BUDGET,
     **where: Index,
-) -> Subject:
+) -> EditedModel:
     """The model with some activations overwritten: `ablate(model, "0.attn.z", head=2)`.
 
     They become `"zero"`; their `"mean"` at that position over the `reference` prompts; what they
     are on a random one of those (`"resample"`); or, given prompts, what they are on those.
     """
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     others = None if reference is None else subject.prompts(reference)
 
     def bind(names: list[str]) -> Callable[[Chunk], _Rewrite]:
@@ -56,7 +56,7 @@ def ablate(
     return _edited(subject, site, where, bind, others.longest if others else None)
 
 
-def steer(model: ModelLike, site: Sites, vector: Tensor | Labelled, **where: Index) -> Subject:
+def steer(model: ModelLike, site: Sites, vector: Tensor | Labelled, **where: Index) -> EditedModel:
     """The model with a vector added: `steer(model, "2.resid_post", direction, position=-1)`.
 
     A tensor broadcasts against the site's axes, less those that `where` fixes at one place.
@@ -71,7 +71,7 @@ def replace(
     site: Sites,
     values: Tensor | Labelled | Callable[[Tensor], Tensor],
     **where: Index,
-) -> Subject:
+) -> EditedModel:
     """The model with new activations: values as for `steer`, or a function of the whole site."""
     if not callable(values):
         return _with_values(model, site, values, where, lambda old, new: new)
@@ -80,7 +80,7 @@ def replace(
         # A copy, so that a function that works in place cannot reach the weights or other places.
         return lambda name, value, axes: returned(name, values(value.clone()))
 
-    return _edited(Subject.of(model), site, where, lambda names: on)
+    return _edited(EditedModel.of(model), site, where, lambda names: on)
 
 
 def overwriting(new: Mapping[str, Tensor]) -> _Rewrite:
@@ -95,12 +95,12 @@ def within(where: Mapping[str, Index], rewrite: _Rewrite) -> _Rewrite:
 
 
 def _edited(
-    subject: Subject,
+    subject: EditedModel,
     site: Sites,
     where: Mapping[str, Index],
     bind: Callable[[list[str]], Callable[[Chunk], _Rewrite]],
     example: Chunk | None = None,
-) -> Subject:
+) -> EditedModel:
     """Names are checked now if that can be done without a prompt, and otherwise at each call."""
 
     def change_for(example: Chunk | None) -> Callable[[Chunk], Tap]:
@@ -123,7 +123,7 @@ def _with_values(
     given: Tensor | Labelled,
     where: Mapping[str, Index],
     combine: Callable[[Tensor, Tensor], Tensor],
-) -> Subject:
+) -> EditedModel:
     def on(chunk: Chunk) -> _Rewrite:
         def rewrite(name: str, value: Tensor, axes: Axes) -> Tensor:
             aligned, unambiguous = _aligned(given, name, axes, where)
@@ -141,7 +141,7 @@ def _with_values(
 
         return rewrite
 
-    return _edited(Subject.of(model), site, where, lambda names: on)
+    return _edited(EditedModel.of(model), site, where, lambda names: on)
 
 
 def _aligned(

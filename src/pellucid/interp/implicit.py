@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
+from pellucid.core.prompts import BUDGET, PromptsLike, rows_at_once
+from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.labelled import Labelled, resolve
 from pellucid.interp.parts import blocks
-from pellucid.interp.prompts import BUDGET, PromptsLike, rows_at_once
-from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 
 
 @torch.no_grad()
@@ -24,7 +24,7 @@ def implicit_attention(
     A channel's `ssm.y` is exactly its matrix times its `ssm.post_conv`. Without a `channel`,
     this is the mean magnitude over all of them.
     """
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     layers = blocks(subject.require_stack("implicit attention"))
     mixers = {index: block.ssm for index, block in enumerate(layers) if block.ssm is not None}
     if layer not in mixers:

@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pellucid.core.errors import InputError
+from pellucid.core.metrics import Metric, MetricLike
+from pellucid.core.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
+from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.labelled import Labelled
-from pellucid.interp.metrics import Metric, MetricLike
 from pellucid.interp.naming import LOGITS, corner
 from pellucid.interp.parts import blocks, parts
-from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
-from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 from pellucid.layers.linear import linear
 
 _SCALE = "ln_final.scale"
@@ -33,7 +33,7 @@ def attribute_logits(
     constant, `saturation` what a saturating model's log-sigmoid takes away, and in an edited
     model `edits` holds what the edits add outside any part.
     """
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     stack = subject.require_stack("logit attribution")
     writers, norm, unembed = parts(stack), stack.ln_final, stack.unembed
     output_biases = [block.attn.W_o.bias for block in blocks(stack) if block.attn is not None]
@@ -80,7 +80,7 @@ def logit_lens(
 
     With a metric, the axes are `(batch, after)`. The final norm rescales each layer's stream.
     """
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     stack = subject.require_stack("the logit lens")
     layers = range(len(stack.blocks))
     sites = ["blocks.0.resid_pre", *(f"blocks.{layer}.resid_post" for layer in layers)]
@@ -95,7 +95,7 @@ def logit_lens(
 
 @torch.no_grad()
 def _read(
-    subject: Subject,
+    subject: EditedModel,
     given: PromptsLike,
     metric: MetricLike | None,
     sites: Sequence[str],

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
+from pellucid.core.metrics import Metric, MetricLike
+from pellucid.core.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.core.taps import Axes
 from pellucid.interp.cells import Cells
+from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.edits import Rewriting
 from pellucid.interp.labelled import Index, Labelled
-from pellucid.interp.metrics import Metric, MetricLike
 from pellucid.interp.naming import LOGITS, Sites, axis_of, corner, find, stacked
-from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.interp.replay import Replay, Rerun
 from pellucid.interp.sources import Source, SourceLike
-from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 
 
 @torch.no_grad()
@@ -101,7 +101,7 @@ class _Sweep:
         seed: int,
         budget: float,
     ) -> None:
-        self.subject, self.metric = Subject.of(model), Metric.of(metric)
+        self.subject, self.metric = EditedModel.of(model), Metric.of(metric)
         self.prompts = self.subject.prompts(prompts)
         self.sites = self.subject.survey(self.prompts.longest)
         self.patterns, self.names = patterns, find(patterns, self.sites)

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
+from pellucid.core.metrics import Metric, MetricLike
+from pellucid.core.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
+from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.edits import Rewriting, within
 from pellucid.interp.labelled import Index, Labelled
-from pellucid.interp.metrics import Metric, MetricLike
 from pellucid.interp.naming import LOGITS, Sites, find
 from pellucid.interp.parts import parts
-from pellucid.interp.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.interp.sources import Source, SourceLike, fitted
-from pellucid.interp.subject import ModelLike, Subject, pass_bytes
 
 
 @torch.no_grad()
@@ -34,7 +34,7 @@ def path_patch(
     The receiver is a site narrowed by `where`, such as `"1.attn.k"` with `head=2`, or `"logits"`.
     All that follows it is computed afresh, norms included, so the result is exact.
     """
-    subject, measure = Subject.of(model), Metric.of(metric)
+    subject, measure = EditedModel.of(model), Metric.of(metric)
     stack, given = subject.require_stack("path patching"), subject.prompts(prompts)
     known = subject.survey(given.longest)
     order, receivers = list(known), find(receiver, known)

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pellucid.core.prompts import Chunk, repeat
 from pellucid.core.taps import NO_TAP, Axes, Tap
+from pellucid.interp.edited import EditedModel, evaluating
 from pellucid.interp.edits import Rewriting
 from pellucid.interp.naming import LOGITS, split
 from pellucid.interp.parts import blocks
-from pellucid.interp.prompts import Chunk, repeat
 from pellucid.interp.sources import Source
-from pellucid.interp.subject import Subject, evaluating
 from pellucid.layers import MLP, Block, Memory
 from pellucid.layers.linear import linear
 
@@ -69,7 +69,7 @@ class Replay(Rerun):
     KEEPS = ("resid_pre", "resid_mid", "resid_post", "attn.k", "attn.v")
 
     @staticmethod
-    def serves(subject: Subject, sites: Sequence[str]) -> bool:
+    def serves(subject: EditedModel, sites: Sequence[str]) -> bool:
         inside = all(split(site)[0] is not None for site in sites)
         return subject.stack is not None and not subject.changes and inside
 

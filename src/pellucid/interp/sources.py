@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pellucid.core.errors import InputError, unknown
+from pellucid.core.prompts import Chunk, Prompts, PromptsLike
 from pellucid.interp.activations import mean_activations
+from pellucid.interp.edited import EditedModel
 from pellucid.interp.naming import corner
-from pellucid.interp.prompts import Chunk, Prompts, PromptsLike
-from pellucid.interp.subject import Subject
 
 SourceLike = Literal["zero", "mean", "resample"] | PromptsLike
 _KINDS = ("zero", "mean", "resample")
@@ -25,7 +25,7 @@ class Source:
 
     def __init__(
         self,
-        subject: Subject,
+        subject: EditedModel,
         source: SourceLike,
         names: Sequence[str],
         prompts: Prompts | None,

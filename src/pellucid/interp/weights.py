@@ -8,10 +8,10 @@ from torch import Tensor
 
 from pellucid.core.errors import InputError, unknown
 from pellucid.interp.activations import shape_table
+from pellucid.interp.edited import EditedModel, ModelLike
 from pellucid.interp.labelled import Labelled
 from pellucid.interp.naming import find, split, stacked
 from pellucid.interp.parts import blocks
-from pellucid.interp.subject import ModelLike, Subject
 from pellucid.layers import MLP, Block, MultiHeadAttention, Norm
 from pellucid.models.stack import Stack
 
@@ -27,7 +27,7 @@ class Weights(Mapping[str, Labelled]):
     """
 
     def __init__(self, model: ModelLike) -> None:
-        self._subject = Subject.of(model)
+        self._subject = EditedModel.of(model)
         self._stack = self._subject.require_stack("viewing weights")
 
     def __getitem__(self, name: str) -> Labelled:
@@ -73,7 +73,7 @@ def qk_circuit(
     As in all these circuits, a norm's centring and gain are folded in; its scale, which depends
     on the input, and the biases are left out.
     """
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     W_Q, W_K, _, _ = _head_weights(subject, layer)
     scores = (_table(subject, query) @ W_Q) @ (_table(subject, key) @ W_K).mT / W_Q.shape[-1] ** 0.5
     sides = {"query": query, "key": key}
@@ -86,7 +86,7 @@ def qk_circuit(
 @torch.no_grad()
 def ov_circuit(model: ModelLike, layer: int, source: Side = "token") -> Labelled:
     """`(head, source, output)`: what each head adds to the logits when it attends to a source."""
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     stack = subject.require_stack("a circuit")
     _, _, W_V, W_O = _head_weights(subject, layer)
     logits = (_table(subject, source) @ W_V) @ (
@@ -107,7 +107,7 @@ def composition(model: ModelLike, into: str) -> Labelled:
     reader's QK or OV, the score is `|AB| / (|A| |B|)` in Frobenius norms. Unrelated heads score
     about `d_model ** -0.5`.
     """
-    subject = Subject.of(model)
+    subject = EditedModel.of(model)
     stack, into_ = subject.require_stack("composition"), into.lower()
     if into_ not in ("q", "k", "v"):
         raise unknown("input", into, "qkv")
@@ -133,7 +133,7 @@ def composition(model: ModelLike, into: str) -> Labelled:
     return Labelled(scores, ("writer", "reader"), labels, f"{into_.upper()}-composition")
 
 
-def _head_weights(subject: Subject, layer: int) -> list[Tensor]:
+def _head_weights(subject: EditedModel, layer: int) -> list[Tensor]:
     """W_Q, W_K, W_V and W_O for each query head, with the layer's norm folded in."""
     layers = blocks(subject.require_stack("a circuit"))
     attending = [index for index, block in enumerate(layers) if block.attn is not None]
@@ -152,7 +152,7 @@ def _folded(norm: Norm, weight: Tensor) -> Tensor:
     return weight - weight.mean(-2, keepdim=True) if norm.kind == "layer" else weight
 
 
-def _table(subject: Subject, side: str) -> Tensor:
+def _table(subject: EditedModel, side: str) -> Tensor:
     stack = subject.require_stack("a circuit")
     tables = {"token": stack.embed, "position": stack.pos_embed}
     if (table := tables.get(side)) is None:

@@ -8,9 +8,9 @@ from pellucid import studies
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
 from pellucid.studies import own
-from pellucid.studies.own.definition import Definition, read, task
-from pellucid.studies.own.slots import Slot
 from pellucid.studies.study import Study
+from pellucid.tasks.definition import Definition, read, task
+from pellucid.tasks.slots import Slot
 
 __all__ = ["Chosen", "Slot", "StudyLike", "choose", "joined", "task"]
 

@@ -4,9 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
 
 from pellucid.core.errors import unknown
 from pellucid.core.recipe import Recipe
@@ -45,12 +42,3 @@ class Study:
         if name not in self.recipes:
             raise unknown("recipe", name, self.recipes)
         return self.recipes[name]()
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """Someone else's model, in Pellucid's terms."""
-
-    study: str
-    settings: Mapping[str, Mapping[str, Any]]
-    weights: Mapping[str, Tensor]

@@ -11,7 +11,7 @@ from torch import nn
 
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
-from pellucid.core.task import Batch, Guidable, Inputs
+from pellucid.core.task import Batch, Inputs, TrainsOnSearch
 from pellucid.training.ranks import Ranks
 from pellucid.verification.search import climb
 
@@ -32,14 +32,14 @@ class Batches:
         self._thread = ThreadPoolExecutor(1)
         settings = run.recipe.train
         self._hard = int(settings.hard_share * settings.batch_size)
-        if settings.hard_share and not isinstance(run.task, Guidable):
+        if settings.hard_share and not isinstance(run.task, TrainsOnSearch):
             raise InputError("this task cannot train on counterexamples; set --train.hard_share 0")
 
     def draw(self, step: int, taken: int) -> Draw:
         """Fresh examples, and some of the inputs that the search finds hardest just now."""
         drawn = self._ready.pop((step, taken), None) or self._fresh(step, taken)
         task, settings, rng = self.run.task, self.run.recipe.train, drawn.rng
-        if not (self._hard and isinstance(task, Guidable)):
+        if not (self._hard and isinstance(task, TrainsOnSearch)):
             return drawn
         if (pool := self.hard_inputs) is None:
             pool = task.sample_inputs(settings.hard_pool, rng)

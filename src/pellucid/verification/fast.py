@@ -5,9 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pellucid.core.lanes import LANES
 from pellucid.core.run import is_hooked
 from pellucid.core.task import Enumerable, Inputs, Model, SharesPrefixes
+from pellucid.kernels.lanes import LANES
 from pellucid.models.stack import Stack
 from pellucid.verification.domain import Domain
 from pellucid.verification.kernel import walker

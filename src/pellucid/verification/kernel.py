@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from pellucid.core.kernels import Kernel, parallel_kernel
-from pellucid.core.lanes import LANES, as_lanes, exp2, inline, maximum, prefetch, scratch, splat
+from pellucid.kernels.compilation import Kernel, parallel_kernel
+from pellucid.kernels.lanes import LANES, as_lanes, exp2, inline, maximum, prefetch, scratch, splat
 from pellucid.verification.tables import FIRST_HEADS, Shape
 
 Array = Any

@@ -11,9 +11,9 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 from numpy.typing import NDArray
 
-from pellucid.core.kernels import kernel
 from pellucid.games.chess.rules import MOVES, chess
 from pellucid.games.game import Games
+from pellucid.kernels.compilation import kernel
 
 PAWN, KNIGHT, BISHOP, ROOK, QUEEN, KING = range(6)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numba import prange
 from numpy import uint64
 
-from pellucid.core.kernels import kernel, parallel_kernel
+from pellucid.kernels.compilation import kernel, parallel_kernel
 
 MOST_MOVES = 60
 BLACK, WHITE = uint64(1 << 28 | 1 << 35), uint64(1 << 27 | 1 << 36)

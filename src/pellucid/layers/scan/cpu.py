@@ -14,9 +14,9 @@ import torch
 from numba import intp, prange, uintp
 from torch import Tensor
 
-from pellucid.core import lanes
-from pellucid.core.kernels import LOG2_E, kernel, parallel_kernel, share, thread_count
-from pellucid.core.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
+from pellucid.kernels import lanes
+from pellucid.kernels.compilation import LOG2_E, kernel, parallel_kernel, share, thread_count
+from pellucid.kernels.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
 from pellucid.layers.scan.reference import CHUNK, Operands
 
 # The rows of a tile. The drive is the step times the input.

@@ -10,9 +10,9 @@ import torch
 from numba import prange, uintp
 from torch import Tensor
 
-from pellucid.core import lanes
-from pellucid.core.kernels import kernel, parallel_kernel, share, thread_count
-from pellucid.core.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
+from pellucid.kernels import lanes
+from pellucid.kernels.compilation import kernel, parallel_kernel, share, thread_count
+from pellucid.kernels.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
 
 _TILE = 32
 # The rows of a tile. X starts `width - 1` positions early, so that every window is whole.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import prange, uintp
 
-from pellucid.core.kernels import kernel, parallel_kernel, share
-from pellucid.core.lanes import LANES, aligned, as_lanes, inline, load, registers, splat, store
+from pellucid.kernels.compilation import kernel, parallel_kernel, share
+from pellucid.kernels.lanes import LANES, aligned, as_lanes, inline, load, registers, splat, store
 
 # A tile of sums takes 24 of AVX-512's 32 registers.
 _ROWS, _VECTORS = 6, 4

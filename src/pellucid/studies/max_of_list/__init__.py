@@ -1,6 +1,6 @@
 """Max of a list: attention-only transformers that pick the largest of five numbers."""
 
-from pellucid.studies.max_of_list import puzzle, recipes
+from pellucid.studies.max_of_list import checkpoints, recipes
 from pellucid.studies.max_of_list.mechanism.stored import RULES
 from pellucid.studies.max_of_list.report import explain
 from pellucid.studies.study import Study
@@ -9,7 +9,7 @@ ONE_DIGIT = Study(
     summary="the largest of five digits, by one attention layer",
     recipes={"default": recipes.one_digit_default, "reference": recipes.one_digit_reference},
     explain=explain,
-    exports={"puzzle": puzzle.write},
+    exports={"puzzle": checkpoints.write},
     shipped_results=(RULES,),
 )
 
@@ -21,6 +21,6 @@ TWO_DIGIT = Study(
         "one-layer": recipes.one_layer_control,
     },
     explain=explain,
-    exports={"puzzle": puzzle.write},
+    exports={"puzzle": checkpoints.write},
     shipped_results=(RULES,),
 )

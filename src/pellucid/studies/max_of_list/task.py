@@ -22,8 +22,8 @@ from pellucid.core.task import Batch, Inputs, Model, Outcome, Task, check_sample
 from pellucid.core.verdict import Counterexample
 from pellucid.models.stack import final_logits
 from pellucid.studies.max_of_list.lists import Lists
+from pellucid.tasks.margins import token_margins
 from pellucid.verification.domain import Domain
-from pellucid.verification.margins import token_margins
 
 BOS, SEP, ANS, EOS = 10, 11, 12, 13
 VOCABULARY = (*"0123456789", "BOS", "SEP", "ANS", "EOS")

@@ -21,7 +21,7 @@ from pellucid.studies.modmul import automaton, challenge, horner, proof
 from pellucid.studies.modmul.automaton import SYMBOLS, Automaton
 from pellucid.studies.modmul.cell import Cell
 from pellucid.studies.modmul.challenge import Problem
-from pellucid.studies.modmul.meanings import AutomatonChart, Meaning, arrange, state_name
+from pellucid.studies.modmul.states_to_carries import AutomatonChart, Meaning, arrange, state_name
 from pellucid.studies.modmul.task import ModmulTask
 from pellucid.studies.modmul.tcn import HornerTask
 from pellucid.verification import known_verdict

@@ -10,10 +10,10 @@ from pellucid.core.run import Run
 from pellucid.models.stack import Stack
 from pellucid.studies.max_of_list.mechanism.behaviour import Behaviour, observe
 from pellucid.studies.max_of_list.mechanism.rewrite import rewrite
+from pellucid.studies.max_of_list.mechanism.rule_to_text import Statement, describe
 from pellucid.studies.max_of_list.mechanism.rules import Reduced
 from pellucid.studies.max_of_list.mechanism.shrink import shrink
 from pellucid.studies.max_of_list.mechanism.stored import RULES, StoredRules, listed
-from pellucid.studies.max_of_list.mechanism.words import Statement, describe
 from pellucid.studies.max_of_list.task import MaxTask
 
 _LONGEST, _MOST_HEADS = 10, 16

@@ -11,10 +11,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from pellucid.core.optimizer import Optimizer, schedule
 from pellucid.core.recipe import TrainSettings
 from pellucid.studies.max_of_list.mechanism.behaviour import Behaviour
 from pellucid.studies.max_of_list.mechanism.rules import Part, Reduced
-from pellucid.training.optimizer import Optimizer, schedule
 
 Roles = Sequence[tuple[int, ...]]
 """The positions in groups. A rule acts at all of a group's positions, or at none."""

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from pellucid import interp
+from pellucid.analysis import views
 from pellucid.core.results import percent
 from pellucid.core.run import Run
 from pellucid.core.taps import Cache, Edit
 from pellucid.report import Bars, Block, Prose, Section, Table
-from pellucid.studies import views
-from pellucid.studies.max_of_list.mechanism.words import spans
+from pellucid.studies.max_of_list.mechanism.rule_to_text import spans
 from pellucid.studies.max_of_list.task import VOCABULARY, MaxTask
 
 _SAMPLE, _CIRCUIT_SAMPLE = 10_000, 1000

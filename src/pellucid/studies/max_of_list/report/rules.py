@@ -18,8 +18,8 @@ from pellucid.report import (
     Table,
 )
 from pellucid.studies.max_of_list.mechanism import Mechanism, NoMechanism, extract
+from pellucid.studies.max_of_list.mechanism.rule_to_text import ROLE_NAMES, Scene, means_by
 from pellucid.studies.max_of_list.mechanism.rules import DIGITS, Rule, Trace
-from pellucid.studies.max_of_list.mechanism.words import ROLE_NAMES, Scene, means_by
 from pellucid.studies.max_of_list.task import VOCABULARY, MaxTask
 
 _FAITHFUL = 0.9

@@ -13,7 +13,7 @@ from pellucid.core.taps import Cache, Edit
 from pellucid.core.task import Inputs
 from pellucid.report import Bars, Block, Curve, Prose, Row, Section, Table
 from pellucid.studies.max_of_list import recipes
-from pellucid.studies.max_of_list.mechanism.words import ROLE_NAMES
+from pellucid.studies.max_of_list.mechanism.rule_to_text import ROLE_NAMES
 from pellucid.studies.max_of_list.task import MaxTask
 
 _SAMPLE = 1000

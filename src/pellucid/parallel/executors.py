@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from pellucid.core.errors import InputError, missing_extra
 from pellucid.core.progress import say
-from pellucid.core.worker import Worker
+from pellucid.parallel.worker import Worker
 
 MAX_WORKERS = 1024
 _SECONDS_TO_CONNECT = 10

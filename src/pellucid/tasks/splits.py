@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
-from pellucid.studies.own.definition import Definition
-from pellucid.studies.own.identity import numbered, scramble
+from pellucid.tasks.definition import Definition
+from pellucid.tasks.hashing import numbered, scramble
 
 Part = Literal["training", "validation", "test", "any"]
 _PARTS = ("training", "validation", "test")

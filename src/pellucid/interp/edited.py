@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pellucid.core.errors import InputError
+from pellucid.core.prompts import PAD, Chunk, Prompts, PromptsLike
 from pellucid.core.run import Run
 from pellucid.core.taps import NO_TAP, Axes, Tap
 from pellucid.core.task import Tokenized
 from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, axis_of, split
-from pellucid.interp.prompts import PAD, Chunk, Prompts, PromptsLike
 from pellucid.models.stack import Stack
 
 Change = Callable[[Chunk], Tap]
@@ -27,7 +27,7 @@ _SURVEYS: WeakKeyDictionary[Stack, dict[tuple[Any, ...], dict[str, Site]]] = Wea
 
 
 @dataclass(frozen=True, repr=False)
-class Subject:
+class EditedModel:
     """What `ablate`, `steer` and `replace` return. It is called as the model is.
 
     The module is shared and never changed, so a subject follows its training.
@@ -39,8 +39,8 @@ class Subject:
     output_vocabulary: Sequence[str] = ()
 
     @classmethod
-    def of(cls, model: "ModelLike") -> "Subject":
-        if isinstance(model, Subject):
+    def of(cls, model: "ModelLike") -> "EditedModel":
+        if isinstance(model, EditedModel):
             return model
         if isinstance(model, nn.Module):
             return cls(model)
@@ -63,7 +63,7 @@ class Subject:
     def __repr__(self) -> str:
         return f"<{type(self.module).__name__} with {len(self.changes)} edits>"
 
-    def then(self, change: Change) -> "Subject":
+    def then(self, change: Change) -> "EditedModel":
         return replace(self, changes=(*self.changes, change))
 
     def run(self, chunk: Chunk, tap: Tap = NO_TAP, **options: Any) -> Any:
@@ -103,7 +103,7 @@ class Subject:
 
     def _surveyed(self, chunk: Chunk) -> dict[str, Site]:
         survey = Survey()
-        Subject(self.module).run(chunk, survey)
+        EditedModel(self.module).run(chunk, survey)
         return survey.sites
 
     @property
@@ -133,7 +133,7 @@ class Subject:
         return {"token": self.output_vocabulary, **dict.fromkeys(TIME_AXES, places)}
 
 
-ModelLike = Run | nn.Module | Subject
+ModelLike = Run | nn.Module | EditedModel
 """Given a run, results are labelled with its task's tokens."""
 
 

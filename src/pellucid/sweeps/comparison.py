@@ -8,9 +8,9 @@ from pellucid.core.results import counted
 from pellucid.core.run import weights_hash
 from pellucid.report.blocks import Prose, Row, Section, Stepper, Table
 from pellucid.report.charts import STYLES, Band, Bands
-from pellucid.report.groups import Entry, Group, differing, figure, names_in
 from pellucid.report.page import Block, Report
 from pellucid.report.sections import is_steep, metric_title
+from pellucid.sweeps.groups import Entry, Group, differing, figure, names_in
 
 _AXES = {"examples": "Against examples", "seconds": "Against time"}
 _MOST_POINTS = 200

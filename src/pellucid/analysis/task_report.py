@@ -2,6 +2,9 @@
 
 import math
 
+from pellucid.analysis import ablation as causes
+from pellucid.analysis import one_input as cases
+from pellucid.analysis import views
 from pellucid.core.results import percent
 from pellucid.core.run import Run
 from pellucid.report import Block, Curve, Prose, Report, Row, Section
@@ -11,9 +14,7 @@ from pellucid.report.sections import (
     verdict_banner,
     verdict_section,
 )
-from pellucid.studies import views
-from pellucid.studies.own import cases, causes
-from pellucid.studies.own.task import OwnTask
+from pellucid.tasks.token_task import TokenTask
 from pellucid.verification import known_verdict
 
 _LEARNED = 0.99
@@ -21,7 +22,7 @@ _LEARNED = 0.99
 
 def explain(run: Run, *, input: str | None = None) -> Report:
     task = run.task
-    assert isinstance(task, OwnTask)
+    assert isinstance(task, TokenTask)
     example = task.test_inputs(1)[0] if input is None else task.reader.parse(input)[None]
     task.require_allowed(example)
     verdict = known_verdict(run)
@@ -43,7 +44,7 @@ def explain(run: Run, *, input: str | None = None) -> Report:
     return run_report(task.definition.title, run, blocks, metrics)
 
 
-def _the_task(run: Run, task: OwnTask, metrics: dict[str, float]) -> Section:
+def _the_task(run: Run, task: TokenTask, metrics: dict[str, float]) -> Section:
     layout, pool = task.layout, task.pool
     evaluation = task.evaluate(run.model)
     metrics |= evaluation.metrics

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from pellucid.analysis.task_report import explain
 from pellucid.core.recipe import Recipe, TrainSettings
 from pellucid.core.run import Run
 from pellucid.models.stack import StackSettings
-from pellucid.studies.own.definition import Definition
-from pellucid.studies.own.identity import Identity
-from pellucid.studies.own.pool import Pool
-from pellucid.studies.own.report import explain
-from pellucid.studies.own.task import OwnSettings, OwnTask
 from pellucid.studies.study import Study
+from pellucid.tasks.definition import Definition
+from pellucid.tasks.identity import Identity
+from pellucid.tasks.splits import Pool
+from pellucid.tasks.token_task import TokenSettings, TokenTask
 
 NAME = "own-task"
 _WITNESSES = 16
@@ -37,7 +37,7 @@ def default() -> Recipe:
         schedule="linear",
         hold=0.3,
     )
-    return Recipe(OwnSettings(smoothing=5e-4), model, train)
+    return Recipe(TokenSettings(smoothing=5e-4), model, train)
 
 
 STUDY = Study(
@@ -59,7 +59,7 @@ def study_of(definition: Definition) -> Study:
 def with_rule(run: Run, definition: Definition) -> Run:
     """A run of a user's task, with its rule, if this is the task that it was made for."""
     task = run.task
-    assert isinstance(task, OwnTask)
+    assert isinstance(task, TokenTask)
     task.identity.require_same(definition, run.name)
-    task = OwnTask(task.settings, definition)
+    task = TokenTask(task.settings, definition)
     return replace(run, task=task, study=definition.path or definition)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from pellucid import interp
+from pellucid.analysis import views
 from pellucid.core.results import percent
 from pellucid.core.run import Run
 from pellucid.models.stack import StackSettings
 from pellucid.report import Block, Figures, Prose, Report, Row, Section, Table
 from pellucid.report.sections import run_report
-from pellucid.studies import views
-from pellucid.studies.imported.task import BareTask
+from pellucid.tasks.bare import BareTask
 
 _EXAMPLE_LENGTH = 20
 

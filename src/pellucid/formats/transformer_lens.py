@@ -11,11 +11,11 @@ from torch import Tensor
 from pellucid.core import files
 from pellucid.core.errors import InputError, unknown
 from pellucid.core.run import Run
+from pellucid.formats.foreign import ForeignModel
+from pellucid.formats.transformer_lens_config import CONFIG, USUAL, Config
+from pellucid.formats.variants import Variant, settle
 from pellucid.interp import Weights
 from pellucid.models.stack import Stack, StackSettings
-from pellucid.studies.study import Checkpoint
-from pellucid.studies.transformer_lens_config import CONFIG, USUAL, Config
-from pellucid.studies.variants import Variant, settle
 
 WEIGHTS = "model.pt"
 NO_STUDY = "imported"
@@ -32,8 +32,8 @@ def read(
     path: Path,
     activation: str | None,
     norm: str | None,
-    accuracy_of: Callable[[Checkpoint], float] | None = None,
-) -> tuple[Checkpoint, list[str]]:
+    accuracy_of: Callable[[ForeignModel], float] | None = None,
+) -> tuple[ForeignModel, list[str]]:
     """The model, with no task, and a sentence for everything that had to be assumed.
 
     Args:
@@ -53,7 +53,7 @@ def read(
     # What is wrong with every variant is told before the user is asked to choose one.
     config.require_fit(_settings(theirs, path, variants[0]), path)
 
-    def built(variant: Variant) -> Checkpoint:
+    def built(variant: Variant) -> ForeignModel:
         return _checkpoint(theirs, path, _settings(theirs, path, variant))
 
     scorer = (lambda variant: accuracy_of(built(variant))) if accuracy_of else None
@@ -113,13 +113,15 @@ def write(run: Run, folder: Path) -> None:
     files.write_text(folder / CONFIG, json.dumps(config, indent=2) + "\n")
 
 
-def _checkpoint(theirs: Mapping[str, Tensor], path: Path, settings: StackSettings) -> Checkpoint:
+def _checkpoint(theirs: Mapping[str, Tensor], path: Path, settings: StackSettings) -> ForeignModel:
     tokens, outputs = len(theirs["embed.W_E"]), _shape(theirs, "unembed.W_U", 2, path)[1]
     with torch.random.fork_rng(devices=[]):
         model = Stack(settings, tokens, settings.context, outputs)
     _fill(model, dict(theirs), path)
     task = {"tokens": tokens, "outputs": outputs, "context": settings.context}
-    return Checkpoint(NO_STUDY, {"task": task, "model": settings.model_dump()}, model.state_dict())
+    return ForeignModel(
+        NO_STUDY, {"task": task, "model": settings.model_dump()}, model.state_dict()
+    )
 
 
 def _settings(theirs: Mapping[str, Tensor], path: Path, variant: Variant) -> StackSettings:

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from pellucid.core.errors import InputError
 from pellucid.core.settings import Settings
 from pellucid.core.task import Inputs
-from pellucid.studies.own.slots import MAX_POSITIONS, MAX_TOKENS, Slot, listed
+from pellucid.tasks.slots import MAX_POSITIONS, MAX_TOKENS, Slot, listed
 
 ANSWER = "answer"
 

@@ -11,8 +11,8 @@ import numpy as np
 from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
-from pellucid.studies.own.layout import Layout
-from pellucid.studies.own.slots import Slot
+from pellucid.tasks.layout import Layout
+from pellucid.tasks.slots import Slot
 
 _PUNCTUATION = ",;|[]()\"'"
 

@@ -19,33 +19,34 @@ from pellucid.core.results import Evaluation, Prediction, Share
 from pellucid.core.task import Batch, Inputs, Model, Outcome, Task, check_sample_options
 from pellucid.core.verdict import Counterexample
 from pellucid.models.stack import final_logits
-from pellucid.studies.own.definition import Definition
-from pellucid.studies.own.identity import Identity, digest
-from pellucid.studies.own.pairs import Pairs, pair_up
-from pellucid.studies.own.pool import Part, Pool
-from pellucid.studies.own.reading import Reader
-from pellucid.verification.margins import token_margins
+from pellucid.tasks.definition import Definition
+from pellucid.tasks.hashing import digest
+from pellucid.tasks.identity import Identity
+from pellucid.tasks.margins import token_margins
+from pellucid.tasks.pairs import Pairs, pair_up
+from pellucid.tasks.reading import Reader
+from pellucid.tasks.splits import Part, Pool
 
 _EXAMPLES, _MONITORED = 10_000, 512
 _TOKENS_AT_ONCE = 8192  # Small enough for the activations to stay in the processor's cache.
 _BANDS = 50
 
 
-class OwnSettings(TaskSettings):
+class TokenSettings(TaskSettings):
     train_share: float = Field(0.9, gt=0, le=1)
     """The share of the inputs to train on. Half of the rest is for the curves, half for tests."""
     smoothing: float = Field(0.0, ge=0, lt=1)
     """Label smoothing."""
     identity: Identity | None = Field(None, repr=False)
 
-    def build(self) -> "OwnTask":
-        return OwnTask(self)
+    def build(self) -> "TokenTask":
+        return TokenTask(self)
 
 
-class OwnTask(Task):
+class TokenTask(Task):
     """Without its definition, it can still encode inputs and read the model's answers."""
 
-    def __init__(self, settings: OwnSettings, definition: Definition | None = None) -> None:
+    def __init__(self, settings: TokenSettings, definition: Definition | None = None) -> None:
         if settings.identity is None:
             raise InputError("a task of your own is a file; give its path, such as my_task.py")
         self.settings, self.identity, self._definition = settings, settings.identity, definition

@@ -1,10 +1,10 @@
 """Imported models that have no task. They can be run on token numbers, and looked into."""
 
+from pellucid.analysis.bare_report import explain
 from pellucid.core.recipe import Recipe, TrainSettings
 from pellucid.models.stack import StackSettings
-from pellucid.studies.imported.report import explain
-from pellucid.studies.imported.task import BareSettings
 from pellucid.studies.study import Study
+from pellucid.tasks.bare import BareSettings
 
 
 def default() -> Recipe:

@@ -21,7 +21,7 @@ from numba.extending import (
 )
 from numba.np.arrayobj import populate_array
 
-from pellucid.core.kernels import LOG2_E, emit_exp2, intrinsic, kernel
+from pellucid.kernels.compilation import LOG2_E, emit_exp2, intrinsic, kernel
 
 LANES = 16
 _BYTES = 4 * LANES

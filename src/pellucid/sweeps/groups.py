@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from pellucid.core.grid import flatten, spell, typed
 from pellucid.core.run import Run
+from pellucid.sweeps.grid import flatten, spell, typed
 
 
 class Spread(BaseModel):

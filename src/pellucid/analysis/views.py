@@ -52,7 +52,7 @@ def weights(run: Run) -> list[Section]:
 
 
 def stack_of(run: Run) -> Stack:
-    return interp.Subject.of(run).require_stack("this report")
+    return interp.EditedModel.of(run).require_stack("this report")
 
 
 def _attention_layers(run: Run) -> list[int]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
-from pellucid.interp.prompts import Chunk, repeat
+from pellucid.core.prompts import Chunk, repeat
 
 
 class Metric:

@@ -7,14 +7,15 @@ from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
 from pellucid.core.task import Tokenized
+from pellucid.formats.foreign import ForeignModel
 from pellucid.studies.choosing import Chosen
-from pellucid.studies.study import Checkpoint, Exporter
+from pellucid.studies.study import Exporter
 
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors")
 
 
 def _write_transformer_lens(run: Run, folder: Path) -> None:
-    from pellucid.studies import transformer_lens
+    from pellucid.formats import transformer_lens
 
     transformer_lens.write(run, folder)
 
@@ -27,8 +28,8 @@ def read_checkpoint(
     wanted: Chosen | None,
     activation: str | None,
     norm: str | None,
-    accuracy_of: Callable[[Checkpoint], float],
-) -> tuple[Checkpoint, list[str]]:
+    accuracy_of: Callable[[ForeignModel], float],
+) -> tuple[ForeignModel, list[str]]:
     """The model, and a sentence for everything assumed. The weights' names tell the format.
 
     Args:
@@ -38,8 +39,8 @@ def read_checkpoint(
         norm: Likewise.
         accuracy_of: Scores a model on the wanted task, to settle what the file leaves open.
     """
-    from pellucid.studies import transformer_lens
-    from pellucid.studies.max_of_list import puzzle
+    from pellucid.formats import puzzle, transformer_lens
+    from pellucid.studies.max_of_list import checkpoints
 
     if source.startswith("hf:"):
         path = _download(source.removeprefix("hf:"), puzzle.FILES)
@@ -64,11 +65,11 @@ def read_checkpoint(
             f"checkpoint is a folder with {' and '.join(puzzle.FILES)}"
         )
     if wanted and wanted.definition:
-        return _with_task(puzzle.read_model(path.parent, activation, norm), path, wanted), []
-    return puzzle.read(path.parent, wanted.name if wanted else None, activation, norm), []
+        return _with_task(puzzle.read(path.parent, activation, norm), path, wanted), []
+    return checkpoints.read(path.parent, wanted.name if wanted else None, activation, norm), []
 
 
-def _with_task(checkpoint: Checkpoint, path: Path, wanted: Chosen) -> Checkpoint:
+def _with_task(checkpoint: ForeignModel, path: Path, wanted: Chosen) -> ForeignModel:
     name = wanted.name
     settings = wanted.study.recipe("default").task
     if not isinstance(task := settings.build(), Tokenized):
@@ -87,7 +88,7 @@ def _with_task(checkpoint: Checkpoint, path: Path, wanted: Chosen) -> Checkpoint
             f"needs {needed[0]}, {needed[1]} and {task.context}; {mend}"
         )
     sections = {**checkpoint.settings, "task": settings.model_dump(mode="json")}
-    return Checkpoint(name, sections, checkpoint.weights)
+    return ForeignModel(name, sections, checkpoint.weights)
 
 
 def _weights_in(folder: Path, usual: str) -> Path:

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 
 from pellucid import interp
+from pellucid.analysis.one_input import rivals
+from pellucid.analysis.views import stack_of
 from pellucid.core.results import percent
 from pellucid.core.run import Run
 from pellucid.core.task import Model
 from pellucid.interp.parts import Part, parts
 from pellucid.report import Bars, Prose, Row, Section
-from pellucid.studies.own.cases import rivals
-from pellucid.studies.own.task import OwnTask
-from pellucid.studies.views import stack_of
+from pellucid.tasks.token_task import TokenTask
 
 _SAMPLE = 500
 _TOKENS = 20_000
@@ -19,7 +19,7 @@ _TOKENS = 20_000
 _MOST_OUTPUTS = 20
 
 
-def attribution(run: Run, task: OwnTask, metrics: dict[str, float]) -> Section:
+def attribution(run: Run, task: TokenTask, metrics: dict[str, float]) -> Section:
     inputs, source, _ = task.test_inputs(_sample_size(task))
     tokens, targets = task.solved(inputs)
     wrong, span = rivals(run, tokens, targets), targets.shape[1]
@@ -44,7 +44,7 @@ def attribution(run: Run, task: OwnTask, metrics: dict[str, float]) -> Section:
     return Section("Attribution: which parts write the answer", [words, Row([direct.chart()])])
 
 
-def patching(run: Run, task: OwnTask, metrics: dict[str, float]) -> list[Section]:
+def patching(run: Run, task: TokenTask, metrics: dict[str, float]) -> list[Section]:
     pairs = task.pairs(_sample_size(task))
     if not pairs:
         return []
@@ -74,7 +74,7 @@ def patching(run: Run, task: OwnTask, metrics: dict[str, float]) -> list[Section
     return [Section("Patching: which parts carry the difference", [words, Row([bars])])]
 
 
-def ablation(run: Run, task: OwnTask, metrics: dict[str, float]) -> list[Section]:
+def ablation(run: Run, task: TokenTask, metrics: dict[str, float]) -> list[Section]:
     """Means and the circuit come from training inputs, so that scoring them is a fair test."""
     reference = task.solved(task.pool.survey(_sample_size(task), "training")[0])[0]
     if (reference == reference[0]).all():  # The mean of one input is no ablation.
@@ -104,11 +104,11 @@ def ablation(run: Run, task: OwnTask, metrics: dict[str, float]) -> list[Section
     return [Section("Ablation: which parts are needed, and the circuit", [words, Row([bars])])]
 
 
-def _sample_size(task: OwnTask) -> int:
+def _sample_size(task: TokenTask) -> int:
     return max(16, min(_SAMPLE, _TOKENS // task.context))
 
 
-def _seen(task: OwnTask) -> str:
+def _seen(task: TokenTask) -> str:
     return "training inputs" if task.pool.train_share < 1 else "inputs"
 
 

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from pellucid import interp
+from pellucid.analysis import views
 from pellucid.core.run import Run
 from pellucid.core.task import Inputs
 from pellucid.models.stack import final_logits
 from pellucid.report import Block, Prose, Row, Section
-from pellucid.studies import views
-from pellucid.studies.own.layout import brief
-from pellucid.studies.own.pairs import pair_up
-from pellucid.studies.own.task import OwnTask
+from pellucid.tasks.layout import brief
+from pellucid.tasks.pairs import pair_up
+from pellucid.tasks.token_task import TokenTask
 
 
 def rivals(run: Run, tokens: Tensor, targets: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def rivals(run: Run, tokens: Tensor, targets: Tensor) -> Tensor:
     return logits.scatter(-1, targets[..., None], -torch.inf).argmax(-1)
 
 
-def section(run: Run, task: OwnTask, one: Inputs, title: str) -> Section:
+def section(run: Run, task: TokenTask, one: Inputs, title: str) -> Section:
     tokens, targets = task.solved(one)
     case = task.describe(run.model, one)[0]
     judgement = "is right" if case.got == case.expected else f"should be {brief(case.expected)}"
@@ -36,7 +36,7 @@ def section(run: Run, task: OwnTask, one: Inputs, title: str) -> Section:
     return Section(title, [*blocks, *_patched(run, task, one)])
 
 
-def _weakest_token(run: Run, task: OwnTask, tokens: Tensor, targets: Tensor) -> list[Block]:
+def _weakest_token(run: Run, task: TokenTask, tokens: Tensor, targets: Tensor) -> list[Block]:
     span, right, wrong = targets.shape[1], targets[0], rivals(run, tokens, targets)[0]
     logits, each = final_logits(run.model, tokens, span)[0], torch.arange(span)
     leads = logits[each, right] - logits[each, wrong]
@@ -57,7 +57,7 @@ def _weakest_token(run: Run, task: OwnTask, tokens: Tensor, targets: Tensor) -> 
     return [words, Row([direct.chart(), interp.logit_lens(run, tokens, lead).chart()])]
 
 
-def _patched(run: Run, task: OwnTask, one: Inputs) -> list[Block]:
+def _patched(run: Run, task: TokenTask, one: Inputs) -> list[Block]:
     pair = pair_up(task.pool, one, np.random.default_rng(0))
     if not pair:
         return []

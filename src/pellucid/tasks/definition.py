@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
-from pellucid.studies.own.identity import source_digest
-from pellucid.studies.own.layout import ANSWER, Layout, brief
-from pellucid.studies.own.slots import Slot
+from pellucid.tasks.hashing import source_digest
+from pellucid.tasks.layout import ANSWER, Layout, brief
+from pellucid.tasks.slots import Slot
 
 Function = Callable[..., Any]
 

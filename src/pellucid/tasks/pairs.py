@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pellucid import interp
+from pellucid.core.metrics import Metric, logit_difference
+from pellucid.core.prompts import PAD
 from pellucid.core.task import Inputs
-from pellucid.interp.prompts import PAD
-from pellucid.studies.own.pool import Pool
+from pellucid.tasks.splits import Pool
 
 _NEIGHBOURS, _STRANGERS = 24, 8
 
@@ -32,8 +32,8 @@ class Pairs:
         return len(self.inputs)
 
     @property
-    def metric(self) -> interp.Metric:
-        return interp.logit_difference(self.right, self.wrong)
+    def metric(self) -> Metric:
+        return logit_difference(self.right, self.wrong)
 
 
 def pair_up(pool: Pool, clean: Inputs, rng: np.random.Generator) -> Pairs:

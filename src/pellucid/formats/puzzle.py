@@ -1,21 +1,20 @@
-"""The max-of-list puzzle's checkpoint format: `config.json` beside `model.pt`."""
+"""The monthly puzzles' checkpoint format: `config.json` beside `model.pt`."""
 
 import json
 from pathlib import Path
 from typing import Annotated, Literal
 
 import torch
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator
 
 from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
+from pellucid.core.task import Tokenized
+from pellucid.formats.foreign import ForeignModel
 from pellucid.models.stack import StackSettings
-from pellucid.studies.max_of_list.task import VOCABULARY, MaxTask
-from pellucid.studies.study import Checkpoint
 
 FILES = CONFIG, WEIGHTS = "config.json", "model.pt"
-_STUDIES = {"number": "max-1digit", "digit": "max-2digit"}
 _ANY_CASE = BeforeValidator(lambda word: str(word).lower())
 
 
@@ -28,49 +27,20 @@ class _Model(BaseModel):
     pos_embed_type: Annotated[Literal["learned", "none"], _ANY_CASE] = "learned"
 
 
-class _Vocab(BaseModel):
-    type: str
+class Config(BaseModel):
+    """The part of the configuration that every month's puzzle has."""
 
-
-class _Training(BaseModel):
-    list_len: int = 5
-
-
-class _AnyPuzzle(BaseModel):
     model: _Model
 
 
-class _Config(_AnyPuzzle):
-    vocab: _Vocab
-    training: _Training = Field(default_factory=_Training)
-
-
-def read(
-    folder: Path, study: str | None, activation: str | None = None, norm: str | None = None
-) -> Checkpoint:
-    config = files.read_json(folder / CONFIG, _Config)
-    shape, found = config.model, _STUDIES.get(config.vocab.type.lower())
-    if found is None or shape.vocab_size != len(VOCABULARY):
-        raise InputError(
-            f"{folder / CONFIG} is not for max of a list, whose vocabulary has "
-            f"{len(VOCABULARY)} tokens and the type 'number' or 'digit'; give its task file as "
-            "--study"
-        )
-    if study not in (None, found):
-        raise InputError(f"{folder} is a {found} model, not {study}; leave out --study")
-    task = {"digits": 1 if found == "max-1digit" else 2, "length": config.training.list_len}
-    bare = read_model(folder, activation, norm)
-    return Checkpoint(found, {**bare.settings, "task": task}, bare.weights)
-
-
-def read_model(folder: Path, activation: str | None = None, norm: str | None = None) -> Checkpoint:
+def read(folder: Path, activation: str | None = None, norm: str | None = None) -> ForeignModel:
     """The model alone, of no study, whichever month's puzzle it is for."""
     if activation is not None or (norm or "none").lower() != "none":
         option = "--norm" if activation is None else "--activation"
         raise InputError(
             f"{folder} is a puzzle checkpoint, which has no MLP or norm; leave out {option}"
         )
-    shape = files.read_json(folder / CONFIG, _AnyPuzzle).model
+    shape = files.read_json(folder / CONFIG, Config).model
     model = _settings(shape)
     theirs = files.read_state_dict(folder / WEIGHTS)
     weights = {}
@@ -93,14 +63,15 @@ def read_model(folder: Path, activation: str | None = None, norm: str | None = N
                 f"{folder / WEIGHTS} does not fit its configuration: {name} is {stated} in "
                 f"{CONFIG}, but {held} in the weights; correct it"
             )
-    return Checkpoint("", {"model": model.model_dump()}, weights)
+    return ForeignModel("", {"model": model.model_dump()}, weights)
 
 
-def write(run: Run, folder: Path) -> None:
+def write(run: Run, folder: Path, **sections: object) -> None:
+    """Write the model, with the `sections` of the configuration that describe its task."""
     task, model = run.task, run.recipe.model
-    assert isinstance(task, MaxTask) and isinstance(model, StackSettings)
+    assert isinstance(task, Tokenized) and isinstance(model, StackSettings)
     shape = _Model(
-        vocab_size=len(VOCABULARY),
+        vocab_size=len(task.vocabulary),
         d_model=model.d_model,
         n_heads=model.heads,
         n_layers=model.layers,
@@ -121,12 +92,8 @@ def write(run: Run, folder: Path) -> None:
         for piece, tensor in zip(pieces, ours[name].chunk(len(pieces)), strict=True)
     }
     torch.save(theirs, folder / WEIGHTS)
-    config = {
-        # The April puzzle's model does not take `pos_embed_type`, so its default is left out.
-        "model": shape.model_dump(exclude_defaults=True),
-        "vocab": {"type": "number" if task.digits == 1 else "digit", "num_range": 10**task.digits},
-        "training": {"list_len": task.length, "num_range": 10**task.digits, "steps": run.step},
-    }
+    # The April puzzle's model does not take `pos_embed_type`, so its default is left out.
+    config = {"model": shape.model_dump(exclude_defaults=True), **sections}
     files.write_text(folder / CONFIG, json.dumps(config, indent=2) + "\n")
 
 

@@ -1,0 +1,1 @@
+"""What Numba kernels share: vector types and compilation."""

@@ -1,0 +1,1 @@
+"""Work on several processes, here or on a cluster."""

@@ -1,0 +1,1 @@
+"""Many runs at once: their grid, their groups and the report that compares them."""
