@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from pellucid import interp
 from pellucid.core.errors import InputError
+from pellucid.models.stack import Stack, StackSettings
 
 
 def test_a_cache_keeps_only_what_is_asked_for(gpt, prompts):
@@ -81,6 +82,31 @@ def test_qk_and_ov_circuits_are_what_the_heads_compute(build):
     heads = [f"head 0.{head}" for head in range(4)]
     written = interp.attribute_logits(model, tokens).sel(batch=0, part=heads, position=0)
     assert_close(interp.ov_circuit(model, 0).values[:, 4], written.values)
+
+
+@pytest.mark.parametrize("circuit", [interp.qk_circuit, interp.ov_circuit])
+@pytest.mark.parametrize("choice", [(2, [7, 1], 3), ([3, 0], "4", slice(2, 6)), (1, 2, 3)])
+def test_a_part_of_a_circuit_is_that_part_of_the_whole(gpt, circuit, choice):
+    whole = circuit(gpt, 1)
+    expected = whole.sel(**dict(zip(whole.axes, choice, strict=True)))
+    part = circuit(gpt, 1, **dict(zip(("head", "rows", "columns"), choice, strict=True)))
+    assert_close(part.values, expected.values)
+    assert part.axes == expected.axes
+    assert all(part.labels(axis) == expected.labels(axis) for axis in part.axes)
+
+
+@pytest.mark.parametrize("circuit", [interp.qk_circuit, interp.ov_circuit])
+def test_a_large_vocabularys_circuit_is_computed_in_parts(circuit):
+    model = Stack(StackSettings(d_model=12, heads=12), vocabulary=50_257, context=4)
+    with pytest.raises(InputError, match=r"113 GiB.*rows="):
+        circuit(model, 0)
+    assert circuit(model, 0, rows=[464, 257]).values.shape == (12, 2, 50_257)
+
+
+def test_a_chart_of_several_heads_saves_as_one_figure(build, tmp_path):
+    chart = interp.qk_circuit(build("attention-only", heads=2), 0).chart()
+    figure = chart.save(tmp_path / "heads.svg").read_text(encoding="utf-8")
+    assert all(f", head {head}<" in figure for head in range(2))
 
 
 def test_weight_views_are_live(gpt, prompts):

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -77,6 +80,33 @@ def test_gradients_pass_through_memory(model, tokens):
     model(tokens[:, :30], memory=memory)
     ends = (model(tokens[:, 30:], memory=memory), model(tokens)[:, 30:])
     close(*(torch.autograd.grad(y.sin().mean(), model.parameters()) for y in ends))
+
+
+COPIES = {
+    "the memory": lambda model, memory: (model, copy.deepcopy(memory)),
+    "the model": lambda model, memory: (copy.deepcopy(model), memory),
+    "both": lambda model, memory: copy.deepcopy((model, memory)),
+    "both, memory first": lambda model, memory: copy.deepcopy((memory, model))[::-1],
+    "a pickle": lambda model, memory: (model, pickle.loads(pickle.dumps(memory))),
+}
+
+
+@pytest.mark.parametrize("copied", COPIES)
+def test_a_deep_copy_remembers_the_prompt(model, tokens, copied):
+    memory = Memory()
+    with torch.no_grad():
+        model(tokens[:, :5], memory=memory)
+        twin, remembered = COPIES[copied](model, memory)
+        close(twin(tokens[:, 5:], memory=remembered), model(tokens)[:, 5:])
+
+
+def test_another_models_memory_is_refused(model, tokens):
+    memory, other = Memory(), copy.deepcopy(model)
+    model(tokens[:, :5], memory=memory)
+    for weight in other.parameters():
+        weight.data *= 2
+    with pytest.raises(InputError, match="another model"):
+        other(tokens[:, 5:], memory=copy.deepcopy(memory))
 
 
 def test_a_copy_of_a_memory_is_independent(model, tokens):

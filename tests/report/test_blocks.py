@@ -10,6 +10,7 @@ from pellucid.report import (
     Heatmap,
     Prose,
     Report,
+    Row,
     Section,
     Stepper,
     Table,
@@ -51,9 +52,18 @@ def test_a_block_draws_itself_in_a_notebook(tmp_path, open_page):
     assert cells.nth(1).get_attribute("data-tip").endswith(": -2")
 
 
-@pytest.mark.parametrize("chart", CHARTS, ids=lambda chart: type(chart).__name__)
+@pytest.mark.parametrize(
+    "chart",
+    [*CHARTS, Row(CHARTS[1:]), Stepper({"a": CHARTS[1]})],
+    ids=lambda chart: type(chart).__name__,
+)
 def test_a_chart_saves_for_a_paper(tmp_path, chart):
     assert chart.save(tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
     assert "var(--" not in chart.save(tmp_path / "a.svg").read_text(encoding="utf-8")
     with pytest.raises(pellucid.InputError):
         chart.save(tmp_path / "a.docx")
+
+
+def test_words_alone_make_no_figure(tmp_path):
+    with pytest.raises(pellucid.InputError, match="this block has 0"):
+        Row([Prose("words")]).save(tmp_path / "a.svg")

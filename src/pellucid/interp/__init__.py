@@ -13,6 +13,7 @@ from pellucid.interp.activations import (
     sites,
     top_inputs,
 )
+from pellucid.interp.circuits import composition, ov_circuit, qk_circuit
 from pellucid.interp.discovery import Circuit, find_circuit
 from pellucid.interp.edited import EditedModel
 from pellucid.interp.edits import ablate, replace, steer
@@ -21,7 +22,7 @@ from pellucid.interp.labelled import Labelled
 from pellucid.interp.logits import attribute_logits, logit_lens
 from pellucid.interp.patching import attribution_patch, patch
 from pellucid.interp.paths import path_patch
-from pellucid.interp.weights import Weights, composition, ov_circuit, qk_circuit
+from pellucid.interp.weights import Weights
 
 __all__ = [
     "Activations",

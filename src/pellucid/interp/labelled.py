@@ -86,7 +86,7 @@ class Labelled:
         ]
 
     def chart(self) -> Block:
-        """The block that a notebook shows, for a report. With one or two axes, it can `save`."""
+        """The block that a notebook shows, for a report. Its `save` writes a figure."""
         if self.values.numel() > _MOST_CELLS:
             return Prose(f"`{self!r}` is too large to draw; narrow it with `sel` or `mean`.")
         squeezed = self.sel(**{axis: 0 for axis, size in self.shape.items() if size == 1})

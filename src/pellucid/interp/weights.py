@@ -1,12 +1,9 @@
-"""A stack's weights in TransformerLens's names and orientation, and the circuits that they form."""
+"""A stack's weights in TransformerLens's names and orientation."""
 
 from collections.abc import Iterator, Mapping
-from typing import Literal
 
-import torch
 from torch import Tensor
 
-from pellucid.core.errors import InputError, unknown
 from pellucid.interp.activations import shape_table
 from pellucid.interp.edited import EditedModel, ModelLike
 from pellucid.interp.labelled import Labelled
@@ -15,7 +12,6 @@ from pellucid.interp.parts import blocks
 from pellucid.layers import MLP, Block, MultiHeadAttention, Norm
 from pellucid.models.stack import Stack
 
-Side = Literal["token", "position"]
 _View = tuple[str, Tensor | None, str]
 
 
@@ -62,102 +58,6 @@ class Weights(Mapping[str, Labelled]):
             for name, tensor, axes in _stack_views(self._stack, only)
             if tensor is not None
         }
-
-
-@torch.no_grad()
-def qk_circuit(
-    model: ModelLike, layer: int, query: Side = "token", key: Side = "token"
-) -> Labelled:
-    """`(head, query, key)`: the score that each head gives, from tokens or positions alone.
-
-    As in all these circuits, a norm's centring and gain are folded in; its scale, which depends
-    on the input, and the biases are left out.
-    """
-    subject = EditedModel.of(model)
-    W_Q, W_K, _, _ = _head_weights(subject, layer)
-    scores = (_table(subject, query) @ W_Q) @ (_table(subject, key) @ W_K).mT / W_Q.shape[-1] ** 0.5
-    sides = {"query": query, "key": key}
-    names = {axis: subject.vocabulary for axis, side in sides.items() if side == "token"}
-    return Labelled(
-        scores, ("head", "query", "key"), names, f"QK of layer {layer}, {query} to {key}"
-    )
-
-
-@torch.no_grad()
-def ov_circuit(model: ModelLike, layer: int, source: Side = "token") -> Labelled:
-    """`(head, source, output)`: what each head adds to the logits when it attends to a source."""
-    subject = EditedModel.of(model)
-    stack = subject.require_stack("a circuit")
-    _, _, W_V, W_O = _head_weights(subject, layer)
-    logits = (_table(subject, source) @ W_V) @ (
-        W_O @ _folded(stack.ln_final, stack.unembed.weight.T)
-    )
-    names = {
-        "source": subject.vocabulary if source == "token" else (),
-        "output": subject.output_vocabulary,
-    }
-    return Labelled(logits, ("head", "source", "output"), names, f"OV of layer {layer}")
-
-
-@torch.no_grad()
-def composition(model: ModelLike, into: str) -> Labelled:
-    """`(writer, reader)`: how much of a head's output a later head reads (Elhage et al. 2021).
-
-    It is read `into` the `"q"`, `"k"` or `"v"` input. With A the writer's OV matrix and B the
-    reader's QK or OV, the score is `|AB| / (|A| |B|)` in Frobenius norms. Unrelated heads score
-    about `d_model ** -0.5`.
-    """
-    subject = EditedModel.of(model)
-    stack, into_ = subject.require_stack("composition"), into.lower()
-    if into_ not in ("q", "k", "v"):
-        raise unknown("input", into, "qkv")
-    layers = [layer for layer, block in enumerate(blocks(stack)) if block.attn is not None]
-    if len(layers) < 2:
-        raise InputError("composition is between attention layers; this model has fewer than two")
-    writes, reads, names = [], [], []
-    for layer in layers:
-        W_Q, W_K, W_V, W_O = _head_weights(subject, layer)
-        if stack.ln_final.kind == "layer":  # Nothing can read what is the same in every dimension.
-            W_O = W_O - W_O.mean(-1, keepdim=True)
-        near, far = {"q": (W_Q, W_K), "k": (W_K, W_Q), "v": (W_V, W_O.mT)}[into_]
-        # An orthogonal factor changes no norm, so of each outer matrix only R is needed.
-        writes.append(torch.linalg.qr(W_V).R @ W_O)
-        reads.append(near @ torch.linalg.qr(far).R.mT)
-        names += [f"{layer}.{head}" for head in range(len(W_Q))]
-    heads, norm = len(writes[0]), torch.linalg.matrix_norm
-    A, B = torch.cat(writes[:-1]), torch.cat(reads[1:])
-    scores = torch.stack([norm(a @ B) / (norm(a) * norm(B)) for a in A]).nan_to_num(0)
-    depth = torch.arange(len(A), device=A.device) // heads
-    labels = {"writer": names[:-heads], "reader": names[heads:]}
-    scores = scores.where(depth[:, None] <= depth, torch.nan)
-    return Labelled(scores, ("writer", "reader"), labels, f"{into_.upper()}-composition")
-
-
-def _head_weights(subject: EditedModel, layer: int) -> list[Tensor]:
-    """W_Q, W_K, W_V and W_O for each query head, with the layer's norm folded in."""
-    layers = blocks(subject.require_stack("a circuit"))
-    attending = [index for index, block in enumerate(layers) if block.attn is not None]
-    if layer not in attending:
-        raise InputError(f"layer {layer} has no attention; the layers that do are {attending}")
-    weights = Weights(subject)
-    *reads, W_O = (weights[f"blocks.{layer}.attn.W_{kind}"].values for kind in "QKVO")
-    shared = (W.repeat_interleave(len(W_O) // len(W), 0) for W in reads)
-    return [*(_folded(layers[layer].ln1, W) for W in shared), W_O]
-
-
-def _folded(norm: Norm, weight: Tensor) -> Tensor:
-    """A weight `(..., d_model, n)` that does its norm's linear work too."""
-    if norm.weight is not None:
-        weight = norm.weight[:, None] * weight
-    return weight - weight.mean(-2, keepdim=True) if norm.kind == "layer" else weight
-
-
-def _table(subject: EditedModel, side: str) -> Tensor:
-    stack = subject.require_stack("a circuit")
-    tables = {"token": stack.embed, "position": stack.pos_embed}
-    if (table := tables.get(side)) is None:
-        raise unknown("embedding", side, (name for name, has in tables.items() if has))
-    return table.weight
 
 
 def _stack_views(stack: Stack, only: int | None) -> Iterator[_View]:

@@ -1,8 +1,13 @@
 """What lets a causal model go on from where it stopped."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import torch
 from torch import Tensor, nn
+
+from pellucid.core.errors import InputError
 
 
 @dataclass
@@ -17,3 +22,30 @@ class Memory:
     def copy(self) -> "Memory":
         """A memory from which to try another continuation. It shares the tensors."""
         return Memory(self.length, dict(self.kept))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Memory":
+        """New tensors for the same layers, or for their copies if the model is copied with it."""
+        kept = {
+            memo.get(id(layer), layer): (first.clone(), second.clone())
+            for layer, (first, second) in self.kept.items()
+        }
+        return Memory(self.length, kept)
+
+    def copy_for(self, layers: Sequence[nn.Module]) -> "Memory":
+        """A copy for a model to go on from, even if pickling or copying has parted the two.
+
+        Args:
+            layers: The model's mixers, in order.
+        """
+        if not self.kept or not self.kept.keys().isdisjoint(layers):
+            return self.copy()
+        if len(layers) != len(self.kept) or not all(map(_same_weights, self.kept, layers)):
+            raise InputError("another model filled this Memory; give each model its own")
+        return Memory(self.length, dict(zip(layers, self.kept.values(), strict=True)))
+
+
+def _same_weights(one: nn.Module, other: nn.Module) -> bool:
+    ours, theirs = one.state_dict(), other.state_dict()
+    return ours.keys() == theirs.keys() and all(
+        torch.equal(weight, theirs[name].to(weight.device)) for name, weight in ours.items()
+    )

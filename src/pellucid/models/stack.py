@@ -148,7 +148,7 @@ class Stack(nn.Module):
         With `memory`, the tokens continue the sequences that were last passed with it. A call
         that raises leaves it as it was.
         """
-        draft = memory.copy() if memory else None
+        draft = memory.copy_for(self._mixers()) if memory else None
         start = memory.length if memory else 0
         stop = start + tokens.shape[-1]
         x = tap("embed", self.embed(tokens), RESIDUAL)
@@ -202,6 +202,9 @@ class Stack(nn.Module):
         loss, per_token = loss_of(watched), self.settings.experts_per_token
         imbalance = [balance_loss(logits, per_token) for logits in routers.values.values()]
         return loss + self.settings.balance_weight * torch.stack(imbalance).mean()
+
+    def _mixers(self) -> list[Any]:
+        return [block.attn or block.ssm for block in self.blocks]
 
     def _require_room(self, length: int) -> None:
         if self.pos_embed is not None and length > self.context:

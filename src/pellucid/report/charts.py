@@ -6,7 +6,7 @@ import re
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,6 +58,7 @@ STYLES = len(SERIES) * len(_DASHES)
 _WIDEST_ON_A_PHONE = 5.2
 """In inches. A wider chart scrolls sideways, where shrinking would make its words too small."""
 _LEAST_PIXELS_PER_INCH = 70
+_MOST_IN_A_FIGURE = 256
 
 
 @dataclass(repr=False)
@@ -76,17 +77,8 @@ class Chart(Block, ABC):
     @abstractmethod
     def draw(self, axes: "Axes") -> None: ...
 
-    def save(self, path: str | Path) -> Path:
-        """Write the figure in the format of the path's suffix: `.svg`, `.pdf` or `.png`."""
-        path = Path(path)
-        if path.suffix.lower() not in (".svg", ".pdf", ".png"):
-            raise InputError(f"cannot save a figure as {path.name}; use .svg, .pdf or .png")
-        with files.replacing(path) as draft:
-            draft.write_bytes(self._render(path.suffix[1:].lower(), self.title))
-        return path
-
     def svg(self) -> Markup:
-        text = self._render("svg", title="").decode()
+        text = _render([replace(self, title="")], "svg").decode()
         # Its style sheet would reach the whole page, and its metadata names web addresses.
         text = re.sub(r"<(metadata|style)\b.*?</\1>", "", text[text.index("<svg") :], flags=re.S)
         for name, colour in COLOURS.items():
@@ -96,18 +88,39 @@ class Chart(Block, ABC):
             text = f'<div class="scroll"><div style="{least}">{text}</div></div>'
         return Markup(text)
 
-    def _render(self, kind: str, title: str) -> bytes:
-        import matplotlib  # Slow to import, and most commands draw nothing.
-        from matplotlib.figure import Figure
 
-        with matplotlib.rc_context(_STYLE):
-            axes = Figure(self.size, layout="constrained").add_subplot()
-            axes.set(title=title, xlabel=self.x_label, ylabel=self.y_label)
-            self.draw(axes)
-            buffer = io.BytesIO()
-            assert isinstance(axes.figure, Figure)
-            axes.figure.savefig(buffer, format=kind, transparent=True, dpi=200)
-        return buffer.getvalue()
+def save_charts(block: Block, path: Path) -> Path:
+    """What `Block.save` does."""
+    charts = [part for part in block.walk() if isinstance(part, Chart)]
+    if path.suffix.lower() not in (".svg", ".pdf", ".png"):
+        raise InputError(f"cannot save a figure as {path.name}; use .svg, .pdf or .png")
+    if not 1 <= len(charts) <= _MOST_IN_A_FIGURE:
+        raise InputError(
+            f"a figure holds from 1 to {_MOST_IN_A_FIGURE} charts, and this block has "
+            f"{len(charts):,}; narrow it, or save it as a page with Report(title, blocks=[block])"
+        )
+    with files.replacing(path) as draft:
+        draft.write_bytes(_render(charts, path.suffix[1:].lower()))
+    return path
+
+
+def _render(charts: Sequence[Chart], kind: str) -> bytes:
+    """One figure: a row of up to four charts, or a grid of more."""
+    import matplotlib  # Slow to import, and most commands draw nothing.
+    from matplotlib.figure import Figure
+
+    across = max(min(len(charts), 4), math.isqrt(len(charts)))
+    down = math.ceil(len(charts) / across)
+    width, height = np.max([chart.size for chart in charts], axis=0)
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((across * width, down * height), layout="constrained")
+        for place, chart in enumerate(charts, 1):
+            axes = figure.add_subplot(down, across, place)
+            axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
+            chart.draw(axes)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=kind, transparent=True, dpi=200)
+    return buffer.getvalue()
 
 
 @dataclass(repr=False)
