@@ -99,10 +99,10 @@ def test_results_belong_to_one_set_of_weights(jamba):
 def test_a_comparison_sets_stored_figures_beside_published_ones(jamba, monkeypatch):
     run, probed = jamba
     monkeypatch.setattr(probing, "_fit", lambda *_: pytest.fail("it fitted again"))
-    blocks = board_games.comparison([run], [("<b>Theirs</b>", 0.9877, 0.67, 2.036)], "A note.")
+    blocks = board_games.comparison({"a": run}, [("<b>Theirs</b>", 0.9877, 0.67, 2.036)], "Note.")
     ours, theirs = next(b for b in blocks[0].walk() if isinstance(b, Table)).cells()
-    assert ours[3:5] == [f"{probed.best.cell_accuracy:.2%}", f"{probed.best.board_accuracy:.1%}"]
-    assert theirs[3:] == ["98.77%", "67%", "2.036"]
+    assert ours[6:8] == [f"{probed.best.cell_accuracy:.2%}", f"{probed.best.board_accuracy:.1%}"]
+    assert theirs[6:] == ["98.77%", "67%", "2.036"]
     assert "<b>Theirs" not in Report("", blocks=blocks).html()
 
 

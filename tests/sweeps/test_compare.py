@@ -1,8 +1,11 @@
 """The comparison: which runs are averaged, its figures and curves, and its page."""
 
+import json
 import math
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,10 +13,13 @@ import pytest
 import torch
 
 import pellucid
+from pellucid.core.results import Evaluation
+from pellucid.games.othello import random_games
 from pellucid.report import Bars, Prose, Report
 from pellucid.studies import max_of_list
 from pellucid.sweeps.comparison import band
-from pellucid.sweeps.groups import Spread, figure
+from pellucid.sweeps.differences import differences
+from pellucid.sweeps.groups import Entry, Spread, figure, grouped
 
 ODD_NAME = '<b a="1">$x$ é'
 
@@ -77,6 +83,75 @@ def test_a_study_adds_blocks_for_its_own_runs(runs, monkeypatch):
     page = compared.report.read_text(encoding="utf-8")
     assert "Given 2." in page
     assert "not all scored on the same inputs" in page
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_a_run_records_each_machine_that_trained_it(tmp_path, threads):
+    def recorded():
+        machines = json.loads((tmp_path / "run.json").read_text())["machines"]
+        assert {(m["device"], m["torch"]) for m in machines} == {("cpu", torch.__version__)}
+        return [(machine["from_step"], machine["threads"]) for machine in machines]
+
+    threads(1)
+    pellucid.train("max-1digit", out=tmp_path, steps=1, settings={"task.length": 2})
+    pellucid.resume(tmp_path, steps=2)
+    threads(2)
+    pellucid.resume(tmp_path)  # It has finished, so this trains nothing.
+    assert recorded() == [(0, 1)]
+    pellucid.resume(tmp_path, steps=3)
+    assert recorded() == [(0, 1), (2, 2)]
+    assert pellucid.compare(tmp_path).groups[0].hardware == "1 CPU thread, then 2 CPU threads"
+
+
+def test_a_run_with_no_record_of_its_machine_is_not_given_the_next_one(runs, tmp_path, threads):
+    path = shutil.copytree(runs[0], tmp_path / "old") / "run.json"
+    record = json.loads(path.read_text())
+    del record["machines"]
+    path.write_text(json.dumps(record))
+    compared = pellucid.compare(path.parent, runs[1])
+    assert "times may not compare" in compared.differences[0]
+    assert "old on hardware that was not recorded; b on" in compared.differences[0]
+    threads(1)
+    pellucid.resume(path.parent, steps=7)
+    assert pellucid.compare(path.parent).groups[0].hardware.endswith("recorded, then 1 CPU thread")
+
+
+def test_a_comparison_opens_with_what_differs_and_gives_a_run_one_name(cli, monkeypatch):
+    scores = Evaluation.of(1, "games", {"loss": 2.0})
+    monkeypatch.setattr("pellucid.api.comparing.evaluate", lambda *_: scores)  # It is slow.
+    names = ["zoo:othello-transformer", "zoo:othello-jamba", "zoo:othello-mamba"]
+    printed = cli("compare", *names, "--out", "othello.html").out
+    page = Path("othello.html").read_text(encoding="utf-8")
+    for opening in (printed.partition("\n\n")[0], page.partition("Final figures")[0]):
+        assert "zoo:othello-mamba was trained on 24,576,000 examples, 64 times as many" in opening
+        assert "times do not compare" in opening
+        assert "zoo:othello-jamba on 1 CPU thread; zoo:othello-mamba on a GPU" in opening
+    assert [line.split()[0] for line in printed.splitlines()[-4:-1]] == names
+    assert not re.search("(?<!zoo:)othello-mamba", page)
+    assert page.count("mamba-long") == 1  # As its recipe, among the settings.
+
+
+def test_runs_in_folders_of_one_name_are_told_apart(runs, tmp_path):
+    copies = [shutil.copytree(runs[0], tmp_path / parent / "run") for parent in "xy"]
+    labels = [group.label for group in pellucid.compare(copies, runs[3]).groups]
+    assert labels == [*map(str, copies), ODD_NAME]
+
+
+def test_runs_on_changed_data_at_one_path_are_not_averaged(tmp_path):
+    tiny = {"model.layers": 1, "model.d_model": 16, "train.batch_size": 2, "task.test_games": 2}
+    entries = []
+    for seed in range(2):
+        (tmp_path / "a.bin").write_bytes(random_games(9, seed).moves.tobytes())
+        options = {"data": tmp_path / "a.bin", "seed": seed, "steps": 1, "settings": tiny}
+        run = pellucid.train("othello", out=tmp_path / str(seed), **options)
+        entries.append(Entry(pellucid.load(run), {}, ""))
+    assert list(differences(grouped(entries))) == ["training data"]
 
 
 def test_a_band_holds_a_run_that_ended_early_at_its_last_value():

@@ -14,6 +14,7 @@ from pellucid.core.run import Run
 from pellucid.report import Block
 from pellucid.studies.choosing import StudyLike
 from pellucid.sweeps.comparison import comparison
+from pellucid.sweeps.differences import differences
 from pellucid.sweeps.groups import Entry, Summary, grouped, names_in, summaries
 
 FAILURES = ("verify.failures", "search.failures")
@@ -21,11 +22,15 @@ _PRINTED_FIGURES = 3
 
 
 class Comparison(Page):
+    differences: list[str]
+    """Each way in which the runs were not on equal terms."""
     groups: list[Summary]
     """The runs that differ only in seed, with each figure's mean and spread."""
 
     def __str__(self) -> str:
-        return _table(self.groups) + super().__str__()
+        lines = "".join(f"  {sentence}\n" for sentence in self.differences)
+        opening = f"What differs:\n{lines}\n" if lines else ""
+        return opening + _table(self.groups) + super().__str__()
 
 
 def compare(
@@ -53,18 +58,24 @@ def compare(
 
 
 def write_comparison(
-    entries: Sequence[Entry], path: Path, first: Sequence[Block] = ()
+    entries: Sequence[Entry], path: Path, first: Sequence[Block] = (), by_settings: bool = False
 ) -> Comparison:
-    """The report, with `first` at its top and the blocks that each study adds for its own runs."""
-    extras = []
+    """The report, with `first` at its top and the blocks that each study adds for its own runs.
+
+    `by_settings` is as for `grouped`.
+    """
+    groups, extras = grouped(entries, by_settings), list[Block]()
     for name in dict.fromkeys(entry.run.record.study for entry in entries):
-        own = [entry.run for entry in entries if entry.run.record.study == name]
+        own = {entry.name: entry.run for entry in entries if entry.run.record.study == name}
         if more := studies.get(name).compare:
             extras += more(own)
-    groups = grouped(entries)
     report = comparison(groups, extras)
     report.blocks[:0] = first
-    return Comparison(report=report.save(path), groups=summaries(groups))
+    return Comparison(
+        report=report.save(path),
+        differences=list(differences(groups).values()),
+        groups=summaries(groups),
+    )
 
 
 def _scored(run: Run, data: str | Path | None) -> Entry:
@@ -85,7 +96,8 @@ def _table(groups: Sequence[Summary]) -> str:
     metrics = [name for name in names if name not in costs and "." not in name]
     probed = [name for name in names if name.startswith("probe.")]
     checks = [name for name in names if name in (*FAILURES, *probed[:1])]
-    shown = [*(name for name in names if name == "seconds"), *metrics[:_PRINTED_FIGURES], *checks]
+    spent = [name for name in names if name in ("examples", "seconds")]
+    shown = [*spent, *metrics[:_PRINTED_FIGURES], *checks]
     rows = [["group", "runs", *shown]]
     for group in groups:
         cells = [group.label, len(group.runs), *(group.figures.get(name, "") for name in shown)]

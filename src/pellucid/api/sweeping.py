@@ -208,7 +208,9 @@ def _write(every: Sequence[_Trial], home: Path, skipped: int) -> Sweep:
             Banner(headline, ["Each mean is of the runs that gave that figure."], "bad"),
             Table(["run", "error"], errors),
         ]
-    compared = write_comparison([entry for entry in entries if entry], home / "sweep.html", notices)
+    compared = write_comparison(
+        list(filter(None, entries)), home / "sweep.html", notices, by_settings=True
+    )
     return Sweep(**dict(compared), csv=home / "sweep.csv", runs=runs, skipped=skipped)
 
 

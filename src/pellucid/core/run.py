@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from pellucid.core import files
 from pellucid.core.errors import InputError
+from pellucid.core.machines import Machine
 from pellucid.core.recipe import Recipe
 from pellucid.core.seen import Seen
 from pellucid.core.task import Task
@@ -48,6 +49,8 @@ class Record(Stamp):
     settings: dict[str, dict[str, Any]]
     data: Path | None = None
     imported_from: str | None = None
+    machines: list[Machine] = []
+    """What trained it, in order. An imported run, or one from Pellucid 0.1.0, has none."""
 
 
 def read_record(folder: Path) -> Record:

@@ -31,8 +31,8 @@ class Study:
     exports: Mapping[str, Exporter] = field(default_factory=dict)
     probe: Callable[..., Probing] | None = None
     """For a task with a hidden state. It takes the run and options, as `explain` does."""
-    compare: Callable[[Sequence[Run]], list[Block]] | None = None
-    """Blocks to add to a comparison of this study's runs."""
+    compare: Callable[[Mapping[str, Run]], list[Block]] | None = None
+    """Blocks to add to a comparison of this study's runs, which it gets under their names there."""
     shipped_results: Sequence[str] = ()
     """The stored results that go into the package with a model, besides its verdict."""
     trainable: bool = True

@@ -10,6 +10,7 @@ from pellucid.report.blocks import Prose, Row, Section, Stepper, Table
 from pellucid.report.charts import STYLES, Band, Bands
 from pellucid.report.page import Block, Report
 from pellucid.report.sections import is_steep, metric_title
+from pellucid.sweeps.differences import differences
 from pellucid.sweeps.groups import Entry, Group, differing, figure, names_in
 
 _AXES = {"examples": "Against examples", "seconds": "Against time"}
@@ -22,7 +23,7 @@ def comparison(groups: Sequence[Group], extras: Sequence[Block] = ()) -> Report:
     entries = [entry for group in groups for entry in group.entries]
     studies = dict.fromkeys(entry.run.record.study for entry in entries)
     counts = f"{counted(len(entries), 'run')} in {counted(len(groups), 'group')}"
-    blocks: list[Block] = [_final_figures(groups), *extras, _curves(groups), _settings(groups)]
+    blocks = [_what_differs(groups), _final_figures(groups), *extras, _curves(groups)]
     blocks.append(_each_run(groups))
     return Report("Comparison", f"{', '.join(studies)} · {counts}", blocks)
 
@@ -75,27 +76,42 @@ def _upright(
     return Table([kind, *labels], list(zip(names, *values, strict=True)))
 
 
-def _settings(groups: Sequence[Group]) -> Section:
-    title, blocks = "Settings that differ", list[Block]()
-    if names := differing(groups):
-        values = [[str(group.setup.get(name, "")) for name in names] for group in groups]
-        blocks.append(_upright(groups, "setting", names, values))
-    return Section(title, blocks or [Prose("Every run has the same settings.")])
+def _what_differs(groups: Sequence[Group]) -> Section:
+    """The sentences name runs, so they go in a table's cells, which read no markup."""
+    sentences = differences(groups)
+    blocks: list[Block] = [Table(["in", "how"], list(sentences.items()))] if sentences else []
+    names = differing(groups)
+    if not names:
+        blocks.append(Prose("Every run has the same settings."))
+    values = [
+        [
+            group.hardware,
+            group.torch or "not recorded",
+            *(str(group.setup.get(n, "")) for n in names),
+        ]
+        for group in groups
+    ]
+    blocks.append(_upright(groups, "setting", ["hardware", "PyTorch", *names], values))
+    return Section("What differs", blocks)
 
 
 def _each_run(groups: Sequence[Group]) -> Section:
     names = names_in(group.figures for group in groups)
+    has_groups = any(len(group.entries) > 1 for group in groups)
     rows = [
         [
-            entry.run.folder.name,
+            entry.name,
+            *([group.label] if has_groups else []),
             str(entry.run.record.seed),
             weights_hash(entry.run.model)[:8],
             *(figure(entry.figures[name]) if name in entry.figures else None for name in names),
+            entry.run.name,
         ]
         for group in groups
         for entry in group.entries
     ]
-    return Section("Each run", [Table(["run", "seed", "weights", *names], rows)])
+    columns = ["run", *(["group"] if has_groups else []), "seed", "weights", *names, "opened from"]
+    return Section("Each run", [Table(columns, rows)])
 
 
 def _curves(groups: Sequence[Group]) -> Section:
@@ -108,7 +124,9 @@ def _curves(groups: Sequence[Group]) -> Section:
         label: Row([_chart(drawn, axis, metric) for metric in metrics])
         for axis, label in _AXES.items()
     }
-    notes = ["Times are as they were logged, on whatever machine and threads each run had."]
+    notes = ["Times are by the clock, on whatever hardware each run had."]
+    if "hardware" in differences(drawn):
+        notes.append("**That is not known to be the same for all, so go by examples.**")
     if any(len(group.entries) > 1 for group in drawn):
         notes.append(
             "A line is the mean over seeds, and its band runs from the lowest to the highest. "

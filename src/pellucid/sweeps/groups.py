@@ -11,8 +11,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from pellucid.core.machines import hardware
 from pellucid.core.run import Run
 from pellucid.sweeps.grid import flatten, spell, typed
+
+DATA_DIGEST = "data_digest"
 
 
 class Spread(BaseModel):
@@ -45,6 +48,7 @@ class Summary(BaseModel):
     runs: list[str]
     settings: dict[str, Any]
     """Those that differ between the groups."""
+    hardware: str
     figures: dict[str, Spread]
 
 
@@ -56,6 +60,12 @@ class Entry:
     metrics: Mapping[str, float]
     scored: str
     """What the metrics are of, or why there are none."""
+    name: str = ""
+    """What the run is called throughout a comparison. `grouped` gives it."""
+
+    @property
+    def hardware(self) -> str:
+        return hardware(self.run.record.machines)
 
     @cached_property
     def history(self) -> list[dict[str, float]]:
@@ -71,9 +81,11 @@ class Entry:
 
     @cached_property
     def setup(self) -> dict[str, Any]:
-        """All that decided the run, apart from its seed."""
-        skipped = {"format", "pellucid", "seed", "settings"}
+        """All that decided the run, apart from its seed and its machines."""
+        skipped = {"format", "pellucid", "seed", "settings", "machines"}
         setup = self.run.record.model_dump(mode="json", exclude=skipped, exclude_none=True)
+        if digest := self.run.task.seen.digest():
+            setup[DATA_DIGEST] = digest[:8]
         setup |= flatten(self.run.recipe.dump())
         if not self.run.finished:
             setup["stopped at step"] = self.run.step
@@ -89,6 +101,16 @@ class Group:
     def setup(self) -> dict[str, Any]:
         return self.entries[0].setup
 
+    @property
+    def hardware(self) -> str:
+        return "; ".join(dict.fromkeys(entry.hardware for entry in self.entries))
+
+    @property
+    def torch(self) -> str:
+        """The versions of PyTorch that trained its runs, as far as they were recorded."""
+        machines = (machine for entry in self.entries for machine in entry.run.record.machines)
+        return ", ".join(dict.fromkeys(machine.torch for machine in machines if machine.torch))
+
     @cached_property
     def figures(self) -> dict[str, Spread]:
         figures = [entry.figures for entry in self.entries]
@@ -98,15 +120,29 @@ class Group:
         }
 
 
-def grouped(entries: Sequence[Entry]) -> list[Group]:
-    """A second run of one seed is no new sample, so it goes in a group of its own."""
+def grouped(entries: Sequence[Entry], by_settings: bool = False) -> list[Group]:
+    """Group the runs, and name them and their groups. A run that is alone shares its group's name.
+
+    A second run of one seed is no new sample, so it goes in a group of its own.
+
+    Args:
+        entries: The runs.
+        by_settings: Name groups by their settings even if each is one run, which is otherwise
+            named by its folder.
+    """
     seen, groups = Counter[tuple[str, int]](), dict[tuple[str, int], Group]()
     for entry in entries:
         setup = repr(sorted(entry.setup.items()))
         seen[setup, entry.run.record.seed] += 1
         groups.setdefault((setup, seen[setup, entry.run.record.seed]), Group([])).entries += [entry]
-    _label(list(groups.values()))
-    return list(groups.values())
+    _name(entries)
+    found = list(groups.values())
+    if by_settings or len(found) < len(entries):
+        _label(found)
+    for group in found:
+        if len(group.entries) == 1:
+            group.label = group.entries[0].name = group.label or group.entries[0].name
+    return found
 
 
 def summaries(groups: Sequence[Group]) -> list[Summary]:
@@ -116,6 +152,7 @@ def summaries(groups: Sequence[Group]) -> list[Summary]:
             label=group.label,
             runs=[entry.run.name for entry in group.entries],
             settings={name: group.setup.get(name) for name in names},
+            hardware=group.hardware,
             figures=group.figures,
         )
         for group in groups
@@ -149,6 +186,21 @@ def _brief(value: Any) -> Any:
     return typed(value)
 
 
+def _name(entries: Sequence[Entry]) -> None:
+    """A run goes by its folder's name, or by its path if that is shared, or else by number."""
+    for entry in entries:
+        entry.name = entry.run.name if entry.run.shipped else entry.run.folder.resolve().name
+    for entry in _clashing(entries):
+        entry.name = entry.run.name
+    for number, entry in enumerate(_clashing(entries), 1):
+        entry.name += f" ({number})"
+
+
+def _clashing(entries: Sequence[Entry]) -> list[Entry]:
+    uses = Counter(entry.name for entry in entries)
+    return [entry for entry in entries if uses[entry.name] > 1]
+
+
 def _label(groups: Sequence[Group]) -> None:
     """Name each group by its study and recipe, and what sets it apart from others of those."""
     kinds = [name for name in ("study", "recipe") if name in differing(groups)]
@@ -157,12 +209,12 @@ def _label(groups: Sequence[Group]) -> None:
         families.setdefault(tuple(group.setup[name] for name in kinds), []).append(group)
     for kind, family in families.items():
         names = differing(family)
+        names = [name for name in names if name != DATA_DIGEST] or names  # It says the least.
         for group in family:
             own = spell({name: group.setup[name] for name in names if name in group.setup})
             group.label = " ".join([*kind, own]).strip() or group.setup["study"]
-    # Runs that are alike in every setting go by their names, and failing that by number.
-    for marks in ([group.entries[0].run.name for group in groups], range(1, len(groups) + 1)):
-        uses = Counter(group.label for group in groups)
-        for group, mark in zip(groups, marks, strict=True):
-            if uses[group.label] > 1:
-                group.label += f" ({mark})"
+    # Groups that are alike in every setting add the name of their first run.
+    uses = Counter(group.label for group in groups)
+    for group in groups:
+        if uses[group.label] > 1:
+            group.label += f" ({group.entries[0].name})"

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from pellucid.core import files
 from pellucid.core.errors import InputError
+from pellucid.core.machines import Machine, followed_by
 from pellucid.core.optimizer import Optimizer, schedule
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.run import CHECKPOINT, SEEN, Run, set_weights
@@ -56,6 +57,7 @@ class Trainer:
                 self.run.save_record()
                 self.task.seen.write(self.run.folder / SEEN)
             self._restore()
+            self._record_machine()
             with torch.enable_grad(), within_memory():
                 self._loop(stack.enter_context(logbook(self.run, use_wandb)))
         return self.state
@@ -76,6 +78,13 @@ class Trainer:
         stack.enter_context(files.locked(self.run.folder / ".lock", refusal))
         for draft in self.run.folder.rglob(".*-*.safetensors"):  # Left half written by a kill.
             draft.unlink()
+
+    def _record_machine(self) -> None:
+        state, record = self.state, self.run.record
+        if self.leads and not state.finished:
+            machine = Machine.at_hand(self.device, self.ranks.count, state.step)
+            record.machines = followed_by(record.machines, machine)
+            self.run.save_record()
 
     def _loop(self, log: Log) -> None:
         state, settings, steps = self.state, self.settings, self.settings.steps

@@ -1,10 +1,11 @@
 """What a comparison of runs adds for a board game: the board beside published results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
+from pellucid.core.machines import hardware
 from pellucid.core.results import Evaluation
 from pellucid.core.run import Run
 from pellucid.report import Block, Prose, Row, Section, Table
@@ -30,17 +31,23 @@ class Published(NamedTuple):
 
 
 def comparison(
-    runs: Sequence[Run], published: Sequence[Published] = (), note: str = ""
+    runs: Mapping[str, Run], published: Sequence[Published] = (), note: str = ""
 ) -> list[Block]:
-    """`note` says where the published figures are from, and how far they compare."""
-    found = [Probed.stored(run) for run in runs]
-    if found.count(None) <= _MOST_PROBED:
-        found = [probed or probe(run) for run, probed in zip(runs, found, strict=True)]
-    probed = [(run, result) for run, result in zip(runs, found, strict=True) if result]
-    rows: list[Sequence[object]] = [_row(run, result) for run, result in probed]
+    """The board as each run holds it.
+
+    Args:
+        runs: The runs, under the names that the rest of the comparison gives them.
+        published: Other people's results, to go below theirs.
+        note: Where the published figures are from, and how far they compare.
+    """
+    found = {name: Probed.stored(run) for name, run in runs.items()}
+    if list(found.values()).count(None) <= _MOST_PROBED:
+        found = {name: stored or probe(runs[name]) for name, stored in found.items()}
+    probed = {name: result for name, result in found.items() if result}
+    rows: list[Sequence[object]] = [_row(name, runs[name], probed[name]) for name in probed]
     for model, cells, boards, loss in (Published(*row) for row in published):
         shares = [None if share is None else f"{100 * share:.4g}%" for share in (cells, boards)]
-        rows.append([f"{model} (published)", None, None, *shares, loss and f"{loss:.3f}"])
+        rows.append([f"{model} (published)", *[None] * 5, *shares, loss and f"{loss:.3f}"])
     notes = [
         "A run's cells and boards are read by the linear probe of its best layer, and like its "
         "loss they are of a sample of random games.",
@@ -52,6 +59,9 @@ def comparison(
         "model",
         "parameters",
         "games trained on",
+        "moves told",
+        "hardware",
+        "games probed on",
         "cells right",
         "whole boards right",
         "loss",
@@ -59,7 +69,8 @@ def comparison(
     blocks: list[Block] = [Table(columns, rows)] if rows else []
     blocks.append(Prose(" ".join(filter(None, notes))))
     if probed:
-        blocks.append(Row([_by_depth(probed[:STYLES], name) for name in _TITLES]))
+        drawn = dict(list(probed.items())[:STYLES])
+        blocks.append(Row([_by_depth(drawn, measure) for measure in _TITLES]))
     return [Section("The board", [*blocks, *_edits(runs)])]
 
 
@@ -73,35 +84,40 @@ def on_random_games(run: Run) -> Evaluation:
     return evaluation
 
 
-def _row(run: Run, probed: Probed) -> list[object]:
+def _row(name: str, run: Run, probed: Probed) -> list[object]:
     history, loss = run.history(), on_random_games(run).metrics.get("loss")
     return [
-        run.name,
+        name,
         run.parameters,
         int(history[-1]["examples"]) if history else None,
+        "all legal" if task_of(run).settings.target == "legal" else "the one played",
+        hardware(run.record.machines),
+        probed.best.games,
         f"{probed.best.cell_accuracy:.2%}",
         f"{probed.best.board_accuracy:.1%}",
         loss and f"{loss:.3f}",
     ]
 
 
-def _edits(runs: Sequence[Run]) -> list[Block]:
+def _edits(runs: Mapping[str, Run]) -> list[Block]:
     """For the runs that `explain` has measured."""
     rows = []
-    for run in runs:
+    for name, run in runs.items():
         if found := run.result(INTERVENTION, Intervention):
             every = found.outcomes["all"]
             errors = (every.unedited, every.edited, every.random)
-            rows.append([run.name, every.cases, *(f"{e.changed:.2f}" for e in errors)])
+            rows.append([name, every.cases, *(f"{e.changed:.2f}" for e in errors)])
     columns = ["model", "cases", "unedited", "edited", "random direction"]
     caption = "Editing one square: mean errors on the moves whose legality changed"
     return [Table(columns, rows, caption)] if rows else []
 
 
-def _by_depth(probed: Sequence[tuple[Run, Probed]], name: str) -> Bands:
+def _by_depth(probed: Mapping[str, Probed], measure: str) -> Bands:
     lines: dict[str, Band | None] = {}
-    for run, result in probed:
+    for name, result in probed.items():
         depths = [(layer.layer + 1) / len(result.layers) for layer in result.layers]
-        shares = [100 * getattr(layer, name) for layer in result.layers]
-        lines[run.name] = Band(depths, shares, shares, shares)
-    return Bands(lines, title=_TITLES[name], x_label="share of the layers passed", size=(4.4, 2.8))
+        shares = [100 * getattr(layer, measure) for layer in result.layers]
+        lines[name] = Band(depths, shares, shares, shares)
+    return Bands(
+        lines, title=_TITLES[measure], x_label="share of the layers passed", size=(4.4, 2.8)
+    )
