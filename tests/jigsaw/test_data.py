@@ -77,11 +77,15 @@ def test_no_change_to_a_folder_holds_out_a_trained_picture(tmp_path, crops, writ
     assert not contents(training) & held_out
 
 
-def test_a_folder_with_nothing_held_out_says_so(tmp_path, crops, write_pictures):
-    write_pictures(tmp_path, crops[:40])
-    for name in read_held_out(tmp_path, 32, Seen()).names:
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_even_a_few_pictures_have_one_held_out(tmp_path, crops, write_pictures, count):
+    seen = Seen()
+    training, validation = read_for_training(write_pictures(tmp_path, crops[:count]), 32, seen)
+    assert len(training) == count - len(validation) < count
+    assert read_held_out(tmp_path, 32, seen).names == validation.names
+    for name in validation.names:
         (tmp_path / name).unlink()
-    assert "the training images, none held out" in read_held_out(tmp_path, 32, Seen()).source
+    assert "the training images, none held out" in read_held_out(tmp_path, 32, seen).source
 
 
 @pytest.mark.parametrize("test", ["test", "Test"])
@@ -148,6 +152,8 @@ def test_two_editions_of_a_batch_count_once(tmp_path, crops, write_batch):
     write_batch(tmp_path / "bin" / "DATA_BATCH_1.BIN", crops[:3])
     (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"data": crops[:3].flatten(1).numpy()}))
     assert len(read_images(tmp_path, 32)) == 3
+    write_batch(tmp_path / "other" / "data_batch_1.bin", crops[2:5])
+    assert torch.equal(read_images(tmp_path, 32).images, crops[:5])
 
 
 RAMP = np.add.outer(np.arange(32) * 5, np.arange(32) * 3).astype(np.uint8)

@@ -147,6 +147,14 @@ def test_a_second_derivative_needs_float64(mixer, x, training):
     assert torch.autograd.gradgradcheck(mixer.double(), x.double().requires_grad_(), fast_mode=True)
 
 
+def test_training_honours_hooks_and_forward_derivatives(mixer, x, monkeypatch):
+    monkeypatch.setattr(mamba, "_HAS_AVX512", True)
+    in_training, in_use = (torch.func.jvp(mixer.train(on), (x,), (x,)) for on in (True, False))
+    torch.testing.assert_close(in_training, in_use)
+    mixer.W_gate.register_forward_hook(lambda _, __, gate: 0 * gate)
+    assert not mixer.train()(x).any()
+
+
 def test_an_input_without_a_batch_is_refused(mixer, x):
     with pytest.raises(InputError, match=r"x\[None\]"):
         mixer(x[0])

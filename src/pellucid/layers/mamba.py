@@ -10,7 +10,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.linear import Linear
 from pellucid.layers.memory import Memory
-from pellucid.layers.scan import Operands, causal_conv, selective_scan
+from pellucid.layers.scan import Operands, causal_conv, have_tangents, selective_scan
 from pellucid.layers.scan.reference import PER_CHANNEL
 
 _PER_STATE = "batch position state"
@@ -107,7 +107,7 @@ class MambaMixer(nn.Module):
         )
 
     def _trains_in_one_piece(self, x: Tensor) -> bool:
-        """Outside training the layers are called one by one, so that PyTorch's hooks fire."""
+        """The one piece calls no inner layer, and has no forward-mode derivative."""
         return (
             self.training
             and _HAS_AVX512
@@ -117,4 +117,17 @@ class MambaMixer(nn.Module):
             and x.shape[2:] == (self.W_in.in_features,)
             and not torch.is_autocast_enabled("cpu")
             and not torch.compiler.is_compiling()
+            and all(map(_is_plain, (self.W_in, self.W_gate, self.W_select, self.W_out)))
+            and not any(map(_has_hooks, self.children()))
+            and not have_tangents(x, *self.parameters())
         )
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    """Whether its weight says all that it does, as it would not once wrapped by an adapter."""
+    return type(layer) is Linear
+
+
+def _has_hooks(layer: nn.Module) -> bool:
+    forward = layer._forward_hooks or layer._forward_pre_hooks
+    return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)

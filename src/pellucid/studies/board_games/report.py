@@ -45,7 +45,7 @@ def explain(
     if not 1 <= cases <= MOST_CASES:
         raise InputError(f"--cases must be from 1 to {MOST_CASES:,}, not {cases}")
     task = task_of(run)
-    own = _own_games(task, data.expanduser()) if data else None
+    own, source = _own_games(task, data.expanduser()) if data else (None, "")
     played, about = _to_explore(task, input, own)
     probed, probes = fitted(run)
     found, evaluation = intervene(run, probed, probes, cases), on_random_games(run)
@@ -62,24 +62,25 @@ def explain(
         Section("Legal play", [evaluation_table(evaluation)]),
     ]
     metrics = evaluation.metrics | _metrics(probed, found)
-    if data and own:
-        section, measured = _on_own_games(run, own, data, probed, probes)
+    if own:
+        section, measured = _on_own_games(run, own, source, probed, probes)
         blocks.append(section)
         metrics |= {f"data_{name}": value for name, value in measured.items()}
     title = f"The board inside a model of {task.game.name}"
     return run_report(title, run, blocks, metrics)
 
 
-def _own_games(task: GameTask, path: Path) -> Games:
-    """The first games that have a position to score."""
-    parts = list[Games]()
-    for reading in task.games_in(path).splitter.asked_for():
+def _own_games(task: GameTask, path: Path) -> tuple[Games, str]:
+    """The first games that have a position to score, and where they are from."""
+    parts, files = list[Games](), task.games_in(path)
+    selection = files.splitter.asked_for()
+    for reading in selection:
         parts.append(reading.games[reading.games.live[:, 0]])
         if sum(map(len, parts)) >= _MOST_OWN_GAMES:
             break
     if not sum(map(len, parts)):
         raise InputError(f"there is nothing to score in {path}; give other games")
-    return Games.joined(parts)[:_MOST_OWN_GAMES]
+    return Games.joined(parts)[:_MOST_OWN_GAMES], f"the first of {files.describe(selection)}"
 
 
 def _to_explore(task: GameTask, text: str | None, own: Games | None) -> tuple[Games, str]:
@@ -141,13 +142,13 @@ def _metrics(probed: Probed, found: Intervention) -> dict[str, float]:
 
 
 def _on_own_games(
-    run: Run, games: Games, path: Path, probed: Probed, probes: LinearProbes
+    run: Run, games: Games, source: str, probed: Probed, probes: LinearProbes
 ) -> tuple[Section, dict[str, float]]:
     legality, best = Score(), [probed.best_layer]
     legality.add(run.model, games)
     read = score(task_of(run), run.model, probes[best], best, pieces_of(games[:, :-1])).accuracy()
     legal = Evaluation.of(len(games), "", legality.metrics(random=False)).metrics
-    row = [path.name, len(games), f"{legal['legal_move_accuracy']:.2%}", *findings.shares(read)]
+    row = [source, len(games), f"{legal['legal_move_accuracy']:.2%}", *findings.shares(read)]
     columns = ["source", "games", "first choice is legal", "cells", "whole boards"]
     note = f"Up to {_MOST_OWN_GAMES:,} first games are scored, by the probe fitted on random games."
     return Section("Your games", [Table(columns, [row]), Prose(note)]), legal | read.model_dump()

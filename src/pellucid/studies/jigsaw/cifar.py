@@ -45,23 +45,24 @@ def is_archive(file: Path) -> bool:
 def read_batches(
     files: Iterable[Path], is_wanted: Callable[[Path, str], bool]
 ) -> dict[str, Images]:
-    """Batches by name. One that is there twice, in any edition, is read once.
+    """Batches by name. Files of one name, in any edition, give the images that they share once.
 
     Args:
         files: Batches, and archives of them.
         is_wanted: Takes one of those files and the name of a batch in it.
     """
     batches: dict[str, Images] = {}
-
-    def is_needed(file: Path, path: Path) -> bool:
-        name = _batch_name(path)
-        return name not in batches and is_wanted(file, name)
-
     for file in sorted(files, key=lambda file: len(file.stem)):  # Originals before their copies.
-        for path, content in _contents(file, partial(is_needed, file)):
+        for path, content in _contents(file, partial(is_wanted, file)):
             parse = _parse_binary if path.suffix.lower() == ".bin" else _parse_pickle
-            batches[_batch_name(path)] = parse(content, path).reshape(-1, 3, 32, 32)
+            name, images = _batch_name(path), parse(content, path).reshape(-1, 3, 32, 32)
+            batches[name] = _merged(batches[name], images) if name in batches else images
     return dict(sorted(batches.items()))
+
+
+def _merged(first: Images, second: Images) -> Images:
+    known = {image.tobytes() for image in first}
+    return np.concatenate([first, second[[image.tobytes() not in known for image in second]]])
 
 
 def cached_archive() -> Path:
@@ -102,10 +103,10 @@ def _batch_name(path: Path) -> str:
     return (named[1] if named else path.stem).lower()
 
 
-def _contents(file: Path, is_wanted: Callable[[Path], bool]) -> Iterator[tuple[Path, bytes]]:
+def _contents(file: Path, is_wanted: Callable[[str], bool]) -> Iterator[tuple[Path, bytes]]:
     """The wanted batches in a file. An archive is read in place, never unpacked."""
     if not is_archive(file):
-        if is_wanted(file):
+        if is_wanted(_batch_name(file)):
             _require_batch_sized(file, file.stat().st_size)
             yield file, file.read_bytes()
         return
@@ -113,7 +114,8 @@ def _contents(file: Path, is_wanted: Callable[[Path], bool]) -> Iterator[tuple[P
         with tarfile.open(file) as archive:
             for member in archive:
                 path = file / Path(member.name).name
-                if member.isfile() and _BATCH_NAME.fullmatch(path.name) and is_wanted(path):
+                is_batch = member.isfile() and _BATCH_NAME.fullmatch(path.name)
+                if is_batch and is_wanted(_batch_name(path)):
                     _require_batch_sized(path, member.size)
                     yield path, archive.extractfile(member).read()  # type: ignore[union-attr]
     except (tarfile.TarError, EOFError, zlib.error, OSError):

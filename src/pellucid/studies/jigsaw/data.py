@@ -101,7 +101,20 @@ def _splitter(data: Path, size: int, seen: Seen, by_content: bool = True) -> Spl
         read = partial(_read_cifar, listing, by_content)
     else:
         read = partial(_read_pictures, data, listing, size)
-    return Splitter(data, cache(lambda part: list(read(part))), seen)
+
+    @cache
+    def lots(part: Part) -> list[Lot[ImageSet]]:
+        return [_with_a_share(lot) if seen.known else lot for lot in read(part)]
+
+    return Splitter(data, lots, seen)
+
+
+def _with_a_share(lot: Lot[ImageSet]) -> Lot[ImageSet]:
+    """The checksum may pick none of a few images, and then every score would be of trained ones."""
+    if lot.in_share.any():
+        return lot
+    hashes = lot.fingerprints[:, -1]
+    return replace(lot, in_share=hashes == hashes.min())
 
 
 def _read_cifar(listing: Listing, by_content: bool, part: Part) -> Iterator[Lot[ImageSet]]:
@@ -118,7 +131,7 @@ def _read_cifar(listing: Listing, by_content: bool, part: Part) -> Iterator[Lot[
         return
     names = [f"{name} #{index}" for name, batch in batches.items() for index in range(len(batch))]
     images = torch.from_numpy(np.concatenate(list(batches.values())))
-    found = ImageSet(images, names, f"CIFAR-10's {', '.join(batches)}")
+    found = ImageSet(images, names, f"CIFAR-10's {', '.join(batches)}{_passed_over(listing)}")
     if part == "train" and not by_content:
         found = found.pick(np.random.default_rng(0).permutation(len(found)))
         in_share = np.arange(len(found)) < min(max(1, len(found) // 10), MAX_VALIDATION)
