@@ -7,8 +7,7 @@ from pellucid import interp
 from pellucid.studies.max_of_list import mechanism
 from pellucid.studies.max_of_list.mechanism.behaviour import observe
 from pellucid.studies.max_of_list.mechanism.rewrite import rewrite
-from pellucid.studies.max_of_list.mechanism.rules import Part
-from pellucid.studies.max_of_list.task import MaxTask
+from pellucid.studies.max_of_list.mechanism.rules import Piece
 
 
 @pytest.fixture(scope="module")
@@ -27,9 +26,9 @@ def test_before_shrinking_the_rules_compute_what_the_model_does(rewritten):
 @pytest.mark.parametrize(
     ("part", "where"),
     [
-        (Part("0.1", "rule"), {}),
-        (Part("1.2", "rule"), {}),
-        (Part("0.3", "queries", (2, 5)), {"position": [2, 5]}),
+        (Piece("0.1", "rule"), {}),
+        (Piece("1.2", "rule"), {}),
+        (Piece("0.3", "queries", (2, 5)), {"position": [2, 5]}),
     ],
 )
 def test_taking_a_part_out_is_mean_ablating_it_in_the_model(rewritten, part, where):
@@ -46,14 +45,10 @@ def test_taking_a_part_out_is_mean_ablating_it_in_the_model(rewritten, part, whe
 
 
 def test_the_rules_for_digits_never_consult_the_answer(monkeypatch):
-    run, encode = pellucid.load("zoo:max-1digit"), MaxTask.sequences
-
-    def without_answers(self, lists):
-        return encode(self, lists)[:, : self.prompt_length]
-
-    monkeypatch.setattr(MaxTask, "sequences", without_answers)
+    run = pellucid.load("zoo:max-1digit")
+    monkeypatch.setattr(type(run.task.definition), "answers", None)
     found = mechanism.extract(run)
-    assert found.scope == "all 100,000 inputs"
+    assert found.scope == "100,000 lists (every possible list)"
     assert found.faithfulness >= 0.999
     assert found.variance_explained > 0.95
     assert found.reduced.size <= run.parameters / 10
@@ -75,7 +70,7 @@ def test_the_rules_of_a_damaged_model_make_its_mistakes():
     with torch.no_grad():
         for weight in run.model.blocks[0].parameters():
             weight += 2.2 * weight.std() * torch.randn(weight.shape, generator=noise)
-        lists, _ = run.task.survey(0)
+        lists = run.task.test_inputs().inputs
         answers = observe(run.model, run.task, lists).logits.argmax(-1)[:, 0].numpy()
     wrong = answers != lists.max(1)
     assert wrong.mean() > 0.05

@@ -36,7 +36,7 @@ def test_an_untrained_model_has_no_mechanism_and_a_failure_to_look_at(tmp_path, 
     assert explained.metrics["mechanism_found"] == 0
     page = explained.report.read_text(encoding="utf-8")
     assert "No mechanism was found" in page
-    assert "One failure" in page
+    assert "Inside the worst failure" in page
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_hovering_shows_the_models_own_attention(digits_report, open_page, schem
     page = open_page(digits_report, scheme, width)
     page.locator('[aria-label="Layer 0, head 2"] .cells i').nth(10 * 12 + 5).hover()
     place, value = page.inner_text("#tip").split(": ")
-    assert place == "query ANS, key 8"
+    assert place == "query 10:ANS, key 5:8"
     assert float(value) == pytest.approx(
         cache["blocks.0.attn.pattern"][0, 2, 10, 5].item(), rel=1e-3
     )

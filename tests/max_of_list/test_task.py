@@ -56,9 +56,9 @@ def test_numbers_as_people_type_them(cli, typed):
 @pytest.mark.parametrize(
     ("typed", "cause"),
     [
-        ("3 7 2 5 10", "10 is not"),
-        ("3 7 -2 5 1", "-2 is not"),
-        ("3 7 2.5 5 1", "2.5 is not"),
+        ("3 7 2 5 10", "cannot be 10"),
+        ("3 7 -2 5 1", "cannot be -2"),
+        ("3 7 2.5 5 1", "cannot be 2.5"),
         ("3 7", "not 2"),
     ],
 )
@@ -86,15 +86,16 @@ def test_encode_refuses_what_is_not_a_list_of_the_task(lists):
 def test_files_as_people_save_them(tmp_path, text):
     (tmp_path / "my lists é.csv").write_text(text, encoding="utf-8", newline="")
     for path in (tmp_path, tmp_path / "my lists é.csv"):
-        assert Lists(5, 100).read(path).tolist() == [[42, 17, 85, 3, 61], [1, 2, 3, 4, 5]]
+        rows = MaxSettings(digits=2).build().reader.read(path).values()
+        assert [row.tolist() for row in rows] == [[42, 17, 85, 3, 61], [1, 2, 3, 4, 5]]
 
 
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("1 2 3 4 x", "x is not"),
-        ("#N/A,1,2,3,4", "#N/A is not"),
-        ("3.0,7.0,nan,5.0,1.0", "nan is not"),
+        ("1 2 3 4 x", "cannot be x"),
+        ("#N/A,1,2,3,4", "cannot be #N/A"),
+        ("3.0,7.0,nan,5.0,1.0", "cannot be nan"),
         ("3,,2,5,1,5", "missing between"),
         ("0,1,2,3,4", "columns' numbers"),
     ],

@@ -42,6 +42,6 @@ def build():
 
     def build_(definition, **settings):
         chosen = own.study_of(definition).recipe("default").task.replace(**settings)
-        return own.TokenTask(chosen, definition)
+        return own.UserTask(chosen, definition)
 
     return build_

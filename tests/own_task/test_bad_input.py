@@ -31,7 +31,7 @@ HUGE = '"b": pellucid.Slot(range(100), length=12)'
         ([("answer=", "sample=lambda rng: (3, 12), answer=")], ["sampler", "(3, 12) is not"]),
         ([("answer=", "sample=lambda rng: rng.dice(), answer=")], ["sampler", "AttributeError"]),
         ([("a + b answer", "a+b answer")], ["line 4", "leaves out a"]),
-        ([("b answer", "b answer EOS")], ["must end in `answer`"]),
+        ([("b answer", "answer b")], ["after every input"]),
         ([("answer=", "tokens=range(23), answer=")], ["tokens lacks '+'"]),
         ([("answer=", "settings={'model.layer': 1}, answer=")], ["did you mean"]),
         ([('"a": range(12)', '"a": 12')], ["a: give a range"]),

@@ -81,7 +81,7 @@ def test_a_resumed_run_is_the_one_that_never_stopped(write, tiny, tmp_path, monk
     whole = pellucid.train(write(), out=tmp_path / "whole", settings=tiny)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("pellucid.training.trainer._SECONDS_BETWEEN_CHECKPOINTS", 0)
-        patch.setattr("pellucid.studies.own.TokenTask.monitor", lambda *_: 1 / 0)
+        patch.setattr("pellucid.studies.own.UserTask.monitor", lambda *_: 1 / 0)
         pellucid.train(write(), out=tmp_path / "cut", settings=tiny)
     resumed = pellucid.resume(tmp_path / "cut", study=write())
     torch.testing.assert_close(
@@ -96,7 +96,7 @@ def test_the_command_that_ctrl_c_suggests_works(cli, write, tiny, tmp_path, monk
 
     settings = [f"--{name}={value}" for name, value in tiny.items()]
     with monkeypatch.context() as patch:
-        patch.setattr("pellucid.studies.own.TokenTask.monitor", interrupt)
+        patch.setattr("pellucid.studies.own.UserTask.monitor", interrupt)
         stopped = cli("train", write(name="my task.py"), "--out", tmp_path / "a run", *settings)
     assert stopped.status == 130
     suggested = shlex.split(stopped.err.partition("Go on: pellucid ")[2])

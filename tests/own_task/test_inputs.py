@@ -72,8 +72,8 @@ def test_the_codes_of_a_distinct_slot_are_its_permutations(sizes):
 def test_draws_and_mutants_are_inputs_of_their_part(build, name):
     task, rng, seen = build(TASKS[name]), np.random.default_rng(0), []
     for part in PARTS:
-        drawn = task.pool.draw(200, rng, part)
-        inputs = np.vstack([drawn, task.pool.mutate(drawn, rng, part)])
+        drawn = task.splits.draw(200, rng, part)
+        inputs = np.vstack([drawn, task.splits.mutate(drawn, rng, part)])
         values = task.layout.values(inputs)
         assert (task.layout.from_values(values) == inputs).all()
         assert all(map(TASKS[name].constraint or bool, values))
@@ -96,9 +96,9 @@ def test_draws_are_uniform_over_what_the_constraint_keeps(build):
 
 
 def test_a_small_domain_is_split_exactly_and_a_large_one_nearly(build):
-    pool = build(TASKS["listed"], train_share=0.25).pool
+    pool = build(TASKS["listed"], train_share=0.25).splits
     assert [pool.count(part) for part in PARTS] == [324, 486, 486]
-    pool = build(TASKS["far past 2^64"], train_share=0.25).pool
+    pool = build(TASKS["far past 2^64"], train_share=0.25).splits
     drawn = pool.draw(4000, np.random.default_rng(0))
     shares = [pool.within(part, drawn).mean() for part in PARTS]
     assert shares == pytest.approx([0.25, 0.375, 0.375], abs=0.03)
@@ -119,7 +119,7 @@ def test_the_hash_behind_stored_splits_stays_as_it_is():
 @pytest.mark.parametrize("length", [3, 12])
 def test_training_and_its_search_never_see_a_held_out_input(tiny, tmp_path, monkeypatch, length):
     from pellucid.models.stack import Stack
-    from pellucid.studies.own import TokenTask
+    from pellucid.studies.own import UserTask
 
     seen, forward = set(), Stack.forward
 
@@ -129,16 +129,16 @@ def test_training_and_its_search_never_see_a_held_out_input(tiny, tmp_path, monk
 
     scored = pellucid.core.results.Evaluation(examples=0, source="", metrics={})
     monkeypatch.setattr(Stack, "forward", watched)
-    monkeypatch.setattr(TokenTask, "monitor", lambda self, model: {})
-    monkeypatch.setattr(TokenTask, "evaluate", lambda self, model, data: scored)
+    monkeypatch.setattr(UserTask, "monitor", lambda self, model: {})
+    monkeypatch.setattr(UserTask, "evaluate", lambda self, model, data: scored)
     tiny |= {"task.train_share": 0.5, "train.hard_share": 0.5, "train.search_every": 1}
     trained = pellucid.train(listing(range(5), length), out=tmp_path / "run", settings=tiny)
     task = pellucid.load(trained).task
     paired = [values for pair in task.pairs(100).inputs for values in pair]
     inputs = task.layout.from_values([*seen, *paired])  # Each value is its own token.
-    assert len(seen) > 50 and task.pool.within("training", inputs).all()
+    assert len(seen) > 50 and task.splits.within("training", inputs).all()
     with pytest.raises(InputError, match="is held out"):
-        task.batch(task.pool.draw(1, np.random.default_rng(0), "test"))
+        task.batch(task.splits.draw(1, np.random.default_rng(0), "test"))
 
 
 def test_pairs_end_where_the_answers_first_differ(build):

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from pellucid.core.optimizer import Optimizer, hidden_matrices, schedule
 from pellucid.core.recipe import TrainSettings
 from pellucid.models.stack import Stack, StackSettings
+from pellucid.training.optimizer import Optimizer, hidden_matrices, schedule
 
 
 def both_after_steps(settings, make_peer):

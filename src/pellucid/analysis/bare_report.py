@@ -1,5 +1,7 @@
 """What can be said of a model without knowing its task: one input's path, and its weights."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -31,14 +33,16 @@ def explain(run: Run, *, input: str | None = None) -> Report:
         "tokens": len(task.vocabulary),
         "positions": task.context,
     }
-    metrics: dict[str, float] = {}
+    last = measure(run, tokens)
     blocks: list[Block] = [
         Figures({name: f"{size:,}" for name, size in sizes.items() if size}),
         _one_input(run, tokens, random=input is None),
-        _last_output(run, tokens, metrics),
+        section(last),
         *views.weights(run),
     ]
-    return run_report("An imported transformer", run, blocks, metrics)
+    return run_report(
+        "An imported transformer", run, blocks, {"probability": last.chance, "margin": last.lead}
+    )
 
 
 def _one_input(run: Run, tokens: Tensor, random: bool) -> Section:
@@ -50,26 +54,43 @@ def _one_input(run: Run, tokens: Tensor, random: bool) -> Section:
         "head's map shows where one position looks."
     )
     outputs = Table(["input", *map(str, tokens[0].tolist())], rows, "The most likely outputs")
-    return Section("One input", [words, outputs, views.attention(run, tokens)])
+    return Section(
+        "One input", [words, outputs, views.attention_maps(views.attention(run, tokens))]
+    )
 
 
-def _last_output(run: Run, tokens: Tensor, metrics: dict[str, float]) -> Section:
+@dataclass(frozen=True)
+class LastOutput:
+    first: int
+    second: int
+    chance: float
+    lead: float
+    shares: interp.Labelled
+    lens: interp.Labelled
+    without_heads: interp.Labelled
+
+
+@torch.no_grad()
+def measure(run: Run, tokens: Tensor) -> LastOutput:
+    """Where the lead of `run`'s top output after one prompt of `tokens` comes from."""
     logits = run.model(tokens)[0, -1]
     leaders = logits.argsort(descending=True)[:2].tolist()
     first, second = leaders[0], leaders[-1]
     lead = interp.logit_difference(first, second)
-    direct = interp.attribute_logits(run, tokens, lead).sel(batch=0)
-    largest = direct.top(1)[0]
-    chance, margin = float(logits.softmax(-1)[first]), float(direct.sum())
-    metrics |= {"probability": chance, "margin": margin}
+    shares = interp.attribute_logits(run, tokens, lead).sel(batch=0)
+    lens = interp.logit_lens(run, tokens, lead)
+    without = interp.patch(run, tokens, "z", lead, source="zero", over="head")
+    chance = float(logits.softmax(-1)[first])
+    return LastOutput(first, second, chance, float(shares.sum()), shares, lens, without)
+
+
+def section(found: LastOutput) -> Section:
+    largest = found.shares.top(1)[0]
     words = Prose(
-        f"At the last position the model gives **{first}** a chance of {percent(chance)}. Its "
-        f"logit leads that of {second} by {margin:.3g}, and the largest direct share of the lead, "
-        f"{largest['value']:.3g}, comes from **{largest['part']}**."
+        f"At the last position the model gives **{found.first}** a chance of "
+        f"{percent(found.chance)}. Its logit leads that of {found.second} by {found.lead:.3g}, and "
+        f"the largest direct share of the lead, {largest['value']:.3g}, comes from "
+        f"**{largest['part']}**."
     )
-    charts = [
-        direct,
-        interp.logit_lens(run, tokens, lead),
-        interp.patch(run, tokens, "z", lead, source="zero", over="head"),
-    ]
-    return Section("Where the last output comes from", [words, Row([c.chart() for c in charts])])
+    charts = [values.chart() for values in (found.shares, found.lens, found.without_heads)]
+    return Section("Where the last output comes from", [words, Row(charts)])

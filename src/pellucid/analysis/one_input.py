@@ -1,15 +1,17 @@
 """One input, taken apart."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pellucid import interp
-from pellucid.analysis import views
+from pellucid.analysis import samples, views
+from pellucid.analysis.attribution import rivals
 from pellucid.core.run import Run
 from pellucid.core.task import Inputs
+from pellucid.core.verdict import Counterexample
 from pellucid.models.stack import final_logits
 from pellucid.report import Block, Prose, Row, Section
 from pellucid.tasks.layout import brief
@@ -17,50 +19,76 @@ from pellucid.tasks.pairs import pair_up
 from pellucid.tasks.token_task import TokenTask
 
 
-def rivals(run: Run, tokens: Tensor, targets: Tensor) -> Tensor:
-    """For each token of each answer, the wrong output that the model likes best."""
-    logits = final_logits(run.model, tokens, targets.shape[1])
-    return logits.scatter(-1, targets[..., None], -torch.inf).argmax(-1)
+@dataclass(frozen=True)
+class Weakest:
+    """The output at which the right token leads least."""
+
+    number: int
+    out_of: int
+    right: str
+    rival: str
+    lead: float
+    shares: interp.Labelled
+    """Each part's direct share of the lead."""
+    lens: interp.Labelled
+    """The lead after each layer."""
 
 
-def section(run: Run, task: TokenTask, one: Inputs, title: str) -> Section:
-    tokens, targets = task.solved(one)
-    case = task.describe(run.model, one)[0]
-    judgement = "is right" if case.got == case.expected else f"should be {brief(case.expected)}"
-    forced = ", with the right answer's tokens filled in" * bool(task.layout.fed_back)
-    words = Prose(
-        f"For `{task.layout.show(one[0])}` the model answers **{brief(case.got)}**, which "
-        f"{judgement}. Each row of a map shows where one position looks{forced}."
+@dataclass(frozen=True)
+class Travel:
+    """Where the difference from a near input with another answer is carried."""
+
+    other: Any
+    right: str
+    wrong: str
+    patched: interp.Labelled
+
+
+@dataclass(frozen=True)
+class OneInput:
+    shown: str
+    case: Counterexample
+    attention: dict[str, interp.Labelled]
+    weakest: Weakest
+    travel: Travel | None
+
+
+@torch.no_grad()
+def measure(run: Run, input: Any = None) -> OneInput:
+    """Follow one `input`, in the task's own values, through the model of `run`."""
+    task = samples.task_of(run)
+    one = samples.one(task, input)
+    return OneInput(
+        task.layout.show(one[0]),
+        task.describe(run.model, one)[0],
+        views.attention(run, task.solved(one)[0]),
+        _weakest(run, task, one),
+        _travel(run, task, one),
     )
-    blocks = [words, views.attention(run, tokens), *_weakest_token(run, task, tokens, targets)]
-    return Section(title, [*blocks, *_patched(run, task, one)])
 
 
-def _weakest_token(run: Run, task: TokenTask, tokens: Tensor, targets: Tensor) -> list[Block]:
+def _weakest(run: Run, task: TokenTask, one: Inputs) -> Weakest:
+    tokens, targets = task.solved(one)
     span, right, wrong = targets.shape[1], targets[0], rivals(run, tokens, targets)[0]
     logits, each = final_logits(run.model, tokens, span)[0], torch.arange(span)
     leads = logits[each, right] - logits[each, wrong]
     weakest = int(leads.argmin())
     lead = interp.logit_difference(right[weakest], wrong[weakest], position=weakest - span)
-    direct = interp.attribute_logits(run, tokens, lead).sel(batch=0)
-    ahead = leads[weakest] >= 0
-    chief = int(direct.values.argmax() if ahead else direct.values.argmin())
-    labels = [task.output_vocabulary[int(token[weakest])] for token in (right, wrong)]
-    where = (
-        f"At the answer's weakest token, number {weakest + 1} of {span}," if span > 1 else "Here"
+    return Weakest(
+        weakest + 1,
+        span,
+        task.output_vocabulary[int(right[weakest])],
+        task.output_vocabulary[int(wrong[weakest])],
+        float(leads[weakest]),
+        interp.attribute_logits(run, tokens, lead).sel(batch=0),
+        interp.logit_lens(run, tokens, lead),
     )
-    words = Prose(
-        f"{where} the logit of **{labels[0]}** {'leads' if ahead else 'trails'} that of "
-        f"{labels[1]} by {abs(leads[weakest]):.3g}. The part that writes most of that directly is "
-        f"**{direct.labels('part')[chief]}**, with {abs(direct.values[chief]):.3g}."
-    )
-    return [words, Row([direct.chart(), interp.logit_lens(run, tokens, lead).chart()])]
 
 
-def _patched(run: Run, task: TokenTask, one: Inputs) -> list[Block]:
-    pair = pair_up(task.pool, one, np.random.default_rng(0))
+def _travel(run: Run, task: TokenTask, one: Inputs) -> Travel | None:
+    pair = pair_up(task.splits, one, np.random.default_rng(0))
     if not pair:
-        return []
+        return None
     stream = ["blocks.0.resid_pre", "resid_post"]
     swept = interp.patch(
         run, pair.corrupted, stream, pair.metric, source=pair.clean, over="position"
@@ -74,9 +102,37 @@ def _patched(run: Run, task: TokenTask, one: Inputs) -> list[Block]:
         title="Where the difference travels",
     )
     right, wrong = (task.output_vocabulary[int(token)] for token in (pair.right, pair.wrong))
+    return Travel(pair.inputs[0][1], right, wrong, swept)
+
+
+def section(found: OneInput, title: str = "Inside one input") -> Section:
+    case = found.case
+    judgement = "is right" if case.got == case.expected else f"should be {brief(case.expected)}"
     words = Prose(
-        f"On `{brief(pair.inputs[0][1])}` the model should write {wrong} in the place of {right}. "
-        "Each cell runs that input with one position's stream taken from this one, and shows how "
-        f"far that moves the logit of {right} against that of {wrong}."
+        f"For `{found.shown}` the model answers **{brief(case.got)}**, which {judgement}. Each row "
+        "of a map shows where one position looks, with any earlier outputs filled in rightly."
     )
-    return [words, swept.chart()]
+    blocks = [words, views.attention_maps(found.attention), *_weakest_blocks(found.weakest)]
+    if travel := found.travel:
+        words = Prose(
+            f"On `{brief(travel.other)}` the model should write {travel.wrong} in the place of "
+            f"{travel.right}. Each cell runs that input with one position's stream taken from "
+            f"this one, and shows how far that moves the logit of {travel.right} against that of "
+            f"{travel.wrong}."
+        )
+        blocks += [words, travel.patched.chart()]
+    return Section(title, blocks)
+
+
+def _weakest_blocks(weakest: Weakest) -> list[Block]:
+    shares, ahead = weakest.shares, weakest.lead >= 0
+    chief = int(shares.values.argmax() if ahead else shares.values.argmin())
+    where = "Here"
+    if weakest.out_of > 1:
+        where = f"At the weakest output, number {weakest.number} of {weakest.out_of},"
+    words = Prose(
+        f"{where} the logit of **{weakest.right}** {'leads' if ahead else 'trails'} that of "
+        f"{weakest.rival} by {abs(weakest.lead):.3g}. The part that writes most of that directly "
+        f"is **{shares.labels('part')[chief]}**, with {abs(shares.values[chief]):.3g}."
+    )
+    return [words, Row([shares.chart(), weakest.lens.chart()])]

@@ -1,6 +1,6 @@
 """What a report can show of any residual stack, whatever its task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -8,26 +8,43 @@ from torch import Tensor
 
 from pellucid import interp
 from pellucid.core.run import Run
-from pellucid.interp.parts import blocks
+from pellucid.interp.parts import Part, blocks, parts
 from pellucid.models.stack import Stack
-from pellucid.report import Block, Prose, Row, Section, Stepper
+from pellucid.report import Bars, Block, Prose, Row, Section, Stepper
 
 _LARGEST_DRAWN_VOCABULARY = 128
 
 
-def attention(run: Run, tokens: Tensor, labels: Sequence[str] = ()) -> Block:
-    """Where each head, or each Mamba layer, looks on one prompt. `labels` name its positions."""
-    with_heads, views = _attention_layers(run), {}
+def attention(run: Run, tokens: Tensor) -> dict[str, interp.Labelled]:
+    """Where each head, or each Mamba layer, of `run` looks on one prompt of `tokens`."""
+    with_heads, found = _attention_layers(run), {}
     for layer in range(len(blocks(stack_of(run)))):
         if layer in with_heads:
             site = f"blocks.{layer}.attn.pattern"
             looks = replace(interp.cache(run, tokens, site)[site], title=f"Layer {layer}")
         else:
             looks = interp.implicit_attention(run, tokens, layer)
-        if labels:
-            looks = replace(looks, names={"query": labels, "key": labels})
-        views[f"Layer {layer}"] = looks.map(_blank_future).chart()
-    return Stepper(views) if len(views) > 1 else views["Layer 0"]
+        found[f"Layer {layer}"] = looks.map(_blank_future)
+    return found
+
+
+def attention_maps(found: Mapping[str, interp.Labelled]) -> Block:
+    maps = {layer: looks.chart() for layer, looks in found.items()}
+    return Stepper(maps) if len(maps) > 1 else maps["Layer 0"]
+
+
+def bars(by_part: Mapping[str, float], title: str) -> Bars:
+    size = max(4.8, len(by_part) / 4), 3
+    return Bars(list(by_part), {title: list(by_part.values())}, title=title, size=size)
+
+
+def keyed(prefix: str, by_part: Mapping[str, float]) -> dict[str, float]:
+    """As metrics, such as `patching_head_0.1`."""
+    return {f"{prefix}_{part.replace(' ', '_')}": value for part, value in by_part.items()}
+
+
+def parts_of(run: Run) -> list[Part]:
+    return parts(stack_of(run), embeddings=False)
 
 
 def weights(run: Run) -> list[Section]:

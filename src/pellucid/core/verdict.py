@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from pellucid.core.results import Result
+from pellucid.core.results import Result, counted
 
 _PRINTED = 10
 
@@ -66,7 +66,7 @@ class Verdict(Result):
 
     @property
     def headline(self) -> str:
-        failures = f"{self.failures:,} failure{'s' * (self.failures != 1)}"
+        failures = counted(self.failures, "failure")
         if self.method == "proof":
             if self.counterexamples:
                 return f"Refuted: not {self.claim}"
@@ -86,7 +86,9 @@ class Verdict(Result):
         lines = [f"Outputs covered: {', '.join(self.covers)}."] if self.covers else []
         if self.min_margin is not None:
             lines.append(f"Smallest margin: {self.min_margin:.4g}.")
-        lines += [f"Counted apart, {flaw}: {count:,}." for flaw, count in self.flaws.items()]
+        for flaw, count in self.flaws.items():
+            if count:
+                lines.append(f"Right answers with a {flaw}, which are not failures: {count:,}.")
         return lines + self.notes
 
     def __str__(self) -> str:

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pellucid.core.fitting import fit
 from pellucid.core.taps import Cache, Edit
 
 _BATCH = 512
@@ -224,22 +225,10 @@ def _pools(samples: Iterable[Sample], whiten: _Whitening) -> Iterator[tuple[Tens
 def _descend(
     probes: Probes, weights: list[Tensor], batches: Iterable[tuple[Sample, float]], rate: float
 ) -> None:
-    """Adam on the cross-entropy, with a rate that falls to zero.
+    def loss_of(batch: Sample) -> Tensor:
+        """It has the cross-entropy's gradient, and spares its logarithms."""
+        logits = probes(batch.activations)
+        errors = logits.detach().softmax(2).sub_(_one_hot(batch.labels, logits.shape[2]))
+        return logits.flatten() @ errors.flatten()
 
-    It is written out because importing PyTorch's optimisers takes longer than a small fit.
-    """
-    moments = [(torch.zeros_like(w), torch.zeros_like(w)) for w in weights]
-    for weight in weights:
-        weight.requires_grad_()
-    for step, (batch, done) in enumerate(batches, 1):
-        with torch.enable_grad():
-            logits = probes(batch.activations)
-        errors = logits.softmax(2).sub_(_one_hot(batch.labels, logits.shape[2]))
-        gradients = torch.autograd.grad(logits, weights, errors)
-        size = rate * (1 - done) * (1 - _BETAS[1] ** step) ** 0.5
-        for weight, gradient, (mean, square) in zip(weights, gradients, moments, strict=True):
-            mean.lerp_(gradient, 1 - _BETAS[0])
-            square.mul_(_BETAS[1]).addcmul_(gradient, gradient, value=1 - _BETAS[1])
-            weight.addcdiv_(mean, square.sqrt().add_(_EPSILON), value=-size)
-    for weight in weights:
-        weight.requires_grad_(False)
+    fit(weights, loss_of, batches, rate, _BETAS, _EPSILON)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pellucid.report.charts import Drawn
 from pellucid.report.page import Block
 
 _NUMBERS = re.compile(r"([-+−±\d.,e%\s]|to|\(of|\))*")
@@ -54,7 +55,7 @@ class Table(Block):
 
 
 @dataclass(repr=False)
-class Section(Block):
+class Section(Drawn):
     title: str
     blocks: Sequence[Block]
     template = "section.html"
@@ -64,7 +65,7 @@ class Section(Block):
 
 
 @dataclass(repr=False)
-class Row(Block):
+class Row(Drawn):
     """Blocks side by side, which wrap on a narrow screen."""
 
     blocks: Sequence[Block]
@@ -75,7 +76,7 @@ class Row(Block):
 
 
 @dataclass(repr=False)
-class Stepper(Block):
+class Stepper(Drawn):
     """One labelled frame at a time: tabs for a few, a slider for many."""
 
     frames: Mapping[str, Block]

@@ -61,8 +61,20 @@ _LEAST_PIXELS_PER_INCH = 70
 _MOST_IN_A_FIGURE = 256
 
 
+class Drawn(Block):
+    """A chart, or a block that may hold some."""
+
+    def save(self, path: str | Path) -> Path:
+        """Write this chart, or all the charts in this block, as one figure.
+
+        Args:
+            path: The file, whose suffix gives the format: `.svg`, `.pdf` or `.png`.
+        """
+        return _save(self, Path(path))
+
+
 @dataclass(repr=False)
-class Chart(Block, ABC):
+class Chart(Drawn, ABC):
     """A figure that Matplotlib draws. A subclass that keeps to `COLOURS` suits both themes."""
 
     _: KW_ONLY
@@ -89,8 +101,7 @@ class Chart(Block, ABC):
         return Markup(text)
 
 
-def save_charts(block: Block, path: Path) -> Path:
-    """What `Block.save` does."""
+def _save(block: Block, path: Path) -> Path:
     charts = [part for part in block.walk() if isinstance(part, Chart)]
     if path.suffix.lower() not in (".svg", ".pdf", ".png"):
         raise InputError(f"cannot save a figure as {path.name}; use .svg, .pdf or .png")

@@ -31,16 +31,6 @@ class Block:
         for child in self.children():
             yield from child.walk()
 
-    def save(self, path: str | Path) -> Path:
-        """Write this chart, or all the charts in this block, as one figure.
-
-        Args:
-            path: The file, whose suffix gives the format: `.svg`, `.pdf` or `.png`.
-        """
-        from pellucid.report.charts import save_charts  # A chart is itself a block.
-
-        return save_charts(self, Path(path))
-
     def __html__(self) -> str:
         return _templates().get_template(self.template).render(block=self)
 

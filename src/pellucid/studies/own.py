@@ -15,8 +15,8 @@ from pellucid.models.stack import StackSettings
 from pellucid.studies.study import Study
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.identity import Identity
-from pellucid.tasks.splits import Pool
-from pellucid.tasks.token_task import TokenSettings, TokenTask
+from pellucid.tasks.splits import Splits
+from pellucid.tasks.user_task import UserSettings, UserTask
 
 NAME = "own-task"
 _WITNESSES = 16
@@ -37,7 +37,7 @@ def default() -> Recipe:
         schedule="linear",
         hold=0.3,
     )
-    return Recipe(TokenSettings(smoothing=5e-4), model, train)
+    return Recipe(UserSettings(smoothing=5e-4), model, train)
 
 
 STUDY = Study(
@@ -50,7 +50,7 @@ STUDY = Study(
 
 def study_of(definition: Definition) -> Study:
     """The study whose recipe has this task, and the settings that come with it."""
-    witnesses = Pool(definition, 1).draw(_WITNESSES, np.random.default_rng(0))
+    witnesses = Splits(definition, 1).draw(_WITNESSES, np.random.default_rng(0))
     identity = Identity.of(definition, witnesses)
     recipe = default().override({**definition.settings, "task.identity": identity})
     return replace(STUDY, summary=definition.title, recipes={"default": lambda: recipe})
@@ -59,7 +59,7 @@ def study_of(definition: Definition) -> Study:
 def with_rule(run: Run, definition: Definition) -> Run:
     """A run of a user's task, with its rule, if this is the task that it was made for."""
     task = run.task
-    assert isinstance(task, TokenTask)
+    assert isinstance(task, UserTask)
     task.identity.require_same(definition, run.name)
-    task = TokenTask(task.settings, definition)
+    task = UserTask(task.settings, definition)
     return replace(run, task=task, study=definition.path or definition)

@@ -30,8 +30,8 @@ class Definition:
 
     layout: Layout
     rule: Function
-    constraint: Function | None
-    sample: Function | None
+    constraint: Function | None = None
+    sample: Function | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     source: str = ""
     """A digest of the files or notebook cells in which the functions were written."""

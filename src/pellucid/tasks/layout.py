@@ -17,6 +17,8 @@ from pellucid.core.task import Inputs
 from pellucid.tasks.slots import MAX_POSITIONS, MAX_TOKENS, Slot, listed
 
 ANSWER = "answer"
+TIE = "(a tie)"
+"""Stands for an output at which the model has two favourites."""
 
 Labels = Annotated[tuple[str, ...], BeforeValidator(lambda given: tuple(map(str, listed(given))))]
 
@@ -46,8 +48,10 @@ class Layout(Settings):
                 "per_position reads the answer at the prompt's last positions; leave `answer` out "
                 "of the layout, and keep it no longer than the prompt"
             )
-        if not self.per_position and (ANSWER in self.words[:-1] or self.words[-1] != ANSWER):
-            raise ValueError("the layout must end in `answer`; write it once, last")
+        if not self.per_position and (
+            self.words.count(ANSWER) != 1 or set(self.ending) & set(self.inputs)
+        ):
+            raise ValueError("the layout must have `answer` once, after every input; put it there")
         if self.context > MAX_POSITIONS or len(self.vocabulary) > MAX_TOKENS:
             raise ValueError(
                 f"a task has at most {MAX_POSITIONS:,} positions and {MAX_TOKENS:,} tokens; "
@@ -55,7 +59,7 @@ class Layout(Settings):
             )
         needs = [
             ("tokens", self.vocabulary, self._read(self.output_vocabulary)),
-            ("outputs", self.output_vocabulary, self.answer.symbols),
+            ("outputs", self.output_vocabulary, self._written),
         ]
         for option, has, needed in needs:
             if lacking := sorted(set(needed) - set(has)):
@@ -66,7 +70,30 @@ class Layout(Settings):
 
     @cached_property
     def prompt(self) -> list[Slot | str]:
-        return [self.inputs.get(word, word) for word in self.words if word != ANSWER]
+        return [self.inputs.get(word, word) for word in self._prompt_words]
+
+    @cached_property
+    def _prompt_words(self) -> tuple[str, ...]:
+        return self.words if self.per_position else self.words[: self.words.index(ANSWER)]
+
+    @cached_property
+    def ending(self) -> tuple[str, ...]:
+        """The words after the answer, which the model writes too."""
+        return self.words[len(self._prompt_words) + 1 :]
+
+    @property
+    def _written(self) -> list[str]:
+        return list(dict.fromkeys([*self.answer.symbols, *self.ending]))
+
+    @property
+    def output_count(self) -> int:
+        return self.answer.span + len(self.ending)
+
+    @property
+    def covers(self) -> list[str]:
+        """The outputs, in words."""
+        span = self.answer.span
+        return ["answer" if span == 1 else f"all {span} tokens of the answer", *self.ending]
 
     @cached_property
     def prompt_length(self) -> int:
@@ -75,7 +102,7 @@ class Layout(Settings):
     @property
     def fed_back(self) -> int:
         """How many of the answer's tokens the model reads, to write those after them."""
-        return 0 if self.per_position else self.answer.span - 1
+        return 0 if self.per_position else self.output_count - 1
 
     @property
     def context(self) -> int:
@@ -87,11 +114,11 @@ class Layout(Settings):
 
     @cached_property
     def vocabulary(self) -> Sequence[str]:
-        return self.tokens or list(dict.fromkeys(self._read(self.outputs or self.answer.symbols)))
+        return self.tokens or list(dict.fromkeys(self._read(self.outputs or self._written)))
 
     @cached_property
     def output_vocabulary(self) -> Sequence[str]:
-        return self.outputs or self.tokens or self.answer.symbols
+        return self.outputs or self.tokens or self._written
 
     def _read(self, outputs: Sequence[str]) -> list[str]:
         """The labels of all that the model may have to read."""
@@ -115,18 +142,23 @@ class Layout(Settings):
     def prompts(self, inputs: Inputs) -> Inputs:
         spelled = {name: slot.spell(slot.decode(codes)) for name, slot, codes in self.cut(inputs)}
         marker = np.zeros((len(inputs), 1), np.int64)
-        words = (word for word in self.words if word != ANSWER)
+        words = self._prompt_words
         return np.hstack([self._input_tokens[word][spelled.get(word, marker)] for word in words])
 
     def targets(self, answers: Inputs) -> Inputs:
         """The outputs that spell the answers at these places."""
-        return self._answer_outputs[self.answer.spell(answers)]
+        ending = np.tile(_numbers(self.ending, self.output_vocabulary), (len(answers), 1))
+        return np.hstack([self._answer_outputs[self.answer.spell(answers)], ending])
+
+    def read(self, labels: Sequence[str]) -> Any:
+        """The answer that these outputs spell."""
+        return self.answer.read(labels[: self.answer.span])
 
     def continued(self, prompts: Inputs, outputs: Inputs) -> Inputs:
-        """The prompts, followed by as many of the outputs as the model reads."""
+        """The prompts, followed by these outputs if the model reads its own."""
         if not self.fed_back:
             return prompts
-        return np.hstack([prompts, self._output_tokens[outputs[:, : self.fed_back]]])
+        return np.hstack([prompts, self._output_tokens[outputs]])
 
     # Inputs
 
@@ -186,4 +218,4 @@ class Layout(Settings):
 
 def _numbers(labels: Sequence[str], vocabulary: Sequence[str]) -> Inputs:
     number = {label: index for index, label in enumerate(vocabulary)}
-    return np.array([number[label] for label in labels])
+    return np.array([number[label] for label in labels], np.int64)

@@ -10,7 +10,7 @@ from torch import Tensor
 from pellucid.core.metrics import Metric, logit_difference
 from pellucid.core.prompts import PAD
 from pellucid.core.task import Inputs
-from pellucid.tasks.splits import Pool
+from pellucid.tasks.splits import Splits
 
 _NEIGHBOURS, _STRANGERS = 24, 8
 
@@ -36,12 +36,12 @@ class Pairs:
         return logit_difference(self.right, self.wrong)
 
 
-def pair_up(pool: Pool, clean: Inputs, rng: np.random.Generator) -> Pairs:
+def pair_up(splits: Splits, clean: Inputs, rng: np.random.Generator) -> Pairs:
     """Give each input the nearest training input found that has another answer, if there is one."""
-    layout, n = pool.layout, len(clean)
-    neighbours = pool.mutate(np.tile(clean, (_NEIGHBOURS, 1)), rng, "training")
-    tried = np.vstack([clean, neighbours, pool.draw(_STRANGERS * n, rng, "training")])
-    places, targets = layout.places(tried), layout.targets(pool.definition.answers(tried))
+    layout, n = splits.layout, len(clean)
+    neighbours = splits.mutate(np.tile(clean, (_NEIGHBOURS, 1)), rng, "training")
+    tried = np.vstack([clean, neighbours, splits.draw(_STRANGERS * n, rng, "training")])
+    places, targets = layout.places(tried), layout.targets(splits.definition.answers(tried))
     own = np.arange(len(tried)) % n
     differs = targets != targets[own]
     distances = np.where(differs.any(1), (places != places[own]).sum(1), np.inf).reshape(-1, n)
@@ -49,10 +49,10 @@ def pair_up(pool: Pool, clean: Inputs, rng: np.random.Generator) -> Pairs:
     second = distances.argmin(0)[first] * n + first
 
     output = differs[second].argmax(1)
-    beyond = np.arange(layout.context) > (layout.context - layout.answer.span + output)[:, None]
+    beyond = np.arange(layout.context) > (layout.context - layout.output_count + output)[:, None]
 
     def side(rows: Inputs) -> tuple[Tensor, Tensor]:
-        tokens = layout.continued(layout.prompts(tried[rows]), targets[rows])
+        tokens = layout.continued(layout.prompts(tried[rows]), targets[rows, :-1])
         prompts = np.where(beyond, PAD, tokens)[:, ~beyond.all(0)]
         return torch.from_numpy(prompts), torch.from_numpy(targets[rows, output])
 

@@ -24,16 +24,18 @@ class Reader:
         self.layout = layout
         slots = layout.inputs.values()
         self._labels = {id(slot): _labels(slot) for slot in slots}
-        symbols = {symbol for slot in slots for symbol in slot.symbols}
-        signs = {marker for marker in layout.markers if re.fullmatch(r"[^\w.-]", marker)}
+        markers = [*layout.markers, *(slot.separator for slot in slots if slot.separator)]
+        symbols = {x for slot in slots for x in slot.symbols if x != slot.separator}
+        signs = {marker for marker in markers if re.fullmatch(r"[^\w.-]", marker)}
         separators = {*_PUNCTUATION, *signs} - set("".join(symbols))
         self._word = re.compile(rf"[^\s{re.escape(''.join(separators))}]+")
-        self._markers = {marker.lower() for marker in layout.markers if marker not in symbols}
+        self._gap = re.compile(r'[\w"][,;\t] *[,;\t][\s,;"]*\w')
+        self._markers = {marker.lower() for marker in markers if marker not in symbols}
         self._letters = all(len(str(end)) == 1 for slot in slots for end in _extremes(slot))
 
     def parse(self, text: str) -> Inputs:
         """One input, as a row of codes."""
-        return self.layout.from_values([self._values(text)])[0]
+        return self.layout.from_values([self.value(text)])[0]
 
     def read(self, path: Path) -> dict[str, Inputs]:
         """An input a line, from a file or a folder of files, each by where it was found."""
@@ -52,7 +54,7 @@ class Reader:
         order, start = self._top(lines)
         for origin, line in lines[start:]:
             try:
-                yield origin, self.layout.from_values([self._values(line, order)])[0]
+                yield origin, self.layout.from_values([self.value(line, order)])[0]
             except InputError as error:
                 raise InputError(f"{origin}: {error}") from None
 
@@ -131,7 +133,10 @@ class Reader:
         letters = [letter for letter in "".join(words) if letter.lower() not in self._markers]
         return letters if self._letters and len(letters) == len(self.layout.columns) else words
 
-    def _values(self, text: str, order: list[int] | None = None) -> Any:
+    def value(self, text: str, order: list[int] | None = None) -> Any:
+        """One input in the task's own values. `order` is where each column is in the text."""
+        if self._gap.search(text):
+            raise InputError("a value is missing between two separators")
         words, columns = self._spread(self._word.findall(text)), self.layout.columns
         if len(words) != len(columns):
             raise InputError(

@@ -68,6 +68,8 @@ class Slot(Settings):
     digits: int | None = Field(None, ge=1, le=62)
     """A value is this many tokens, padded with zeros, and not one of its own."""
     base: int = Field(10, ge=2, le=MAX_TOKENS)
+    separator: str | None = Field(None, pattern=r"^\S+$")
+    """A token that stands between the values of the list."""
 
     def __init__(self, values: Iterable[Any] = (), **options: Any) -> None:
         try:
@@ -101,7 +103,8 @@ class Slot(Settings):
             words = "among " + " ".join(map(str, shown))
         if self.length is None:
             return f"a value {words}"
-        return f"a list of {self.length} {'distinct ' * self.distinct}values {words}"
+        kind = "distinct values" if self.distinct else "values"
+        return f"a list of {self.length} {kind} {words}"
 
     @property
     def width(self) -> int:
@@ -111,7 +114,8 @@ class Slot(Settings):
     @property
     def span(self) -> int:
         """How many tokens it takes."""
-        return self.width * (self.digits or 1)
+        separators = self.width - 1 if self.separator else 0
+        return self.width * (self.digits or 1) + separators
 
     # Values and places
 
@@ -154,15 +158,18 @@ class Slot(Settings):
     @cached_property
     def symbols(self) -> list[str]:
         """The labels of the tokens that spell its values."""
-        return [str(symbol) for symbol in (range(self.base) if self.digits else self.values)]
+        labels = [str(symbol) for symbol in (range(self.base) if self.digits else self.values)]
+        return [*labels, self.separator] if self.separator else labels
 
     def spell(self, places: Inputs) -> Inputs:
         """`(row, span)` indices into `symbols`, most significant digit first."""
-        if not self.digits:
-            return places
-        powers = self.base ** np.arange(self.digits)[::-1]
-        digits = self._look_up(places)[..., None] // powers % self.base
-        return digits.reshape(len(places), self.span)
+        spelled = places[..., None]  # (row, value, token)
+        if self.digits:
+            powers = self.base ** np.arange(self.digits)[::-1]
+            spelled = self._look_up(spelled) // powers % self.base
+        if self.separator:
+            spelled = np.dstack([spelled, np.full_like(places, len(self.symbols) - 1)])
+        return spelled.reshape(len(places), self.width * spelled.shape[2])[:, : self.span]
 
     def read(self, labels: Sequence[str]) -> Any:
         """The value that tokens spell, or their labels where they spell none."""

@@ -1,6 +1,6 @@
-"""The inputs that a task allows: split into parts, drawn and varied.
+"""The inputs that a task allows: split up, drawn and varied.
 
-An input's part follows from a hash of it. So the split takes no memory, is the same for every
+An input's split follows from a hash of it. So the split takes no memory, is the same for every
 seed, and holds for a domain of any size.
 """
 
@@ -17,8 +17,8 @@ from pellucid.core.task import Inputs
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.hashing import numbered, scramble
 
-Part = Literal["training", "validation", "test", "any"]
-_PARTS = ("training", "validation", "test")
+Split = Literal["training", "validation", "test", "any"]
+_SPLITS = ("training", "validation", "test")
 
 # Stored runs' splits rest on these two, since a listed domain is split by rank.
 _LISTED, _LISTED_WITH_CONSTRAINT = 2**17, 2**22
@@ -29,7 +29,7 @@ _CELLS_AT_ONCE = 2**18
 _TRIES_TO_MUTATE = 6
 
 
-class Pool:
+class Splits:
     def __init__(self, definition: Definition, train_share: float) -> None:
         self.definition, self.layout = definition, definition.layout
         self.train_share = train_share
@@ -39,25 +39,25 @@ class Pool:
 
     # The split
 
-    def within(self, part: Part, inputs: Inputs) -> NDArray[np.bool_]:
-        if part == "any":
+    def within(self, split: Split, inputs: Inputs) -> NDArray[np.bool_]:
+        if split == "any":
             return np.ones(len(inputs), bool)
-        return self._part_of(_lots(inputs)) == _PARTS.index(part)
+        return self._split_of(_lots(inputs)) == _SPLITS.index(split)
 
-    def count(self, part: Part) -> int | None:
-        """How many inputs a part has, where that is known."""
+    def count(self, split: Split) -> int | None:
+        """How many inputs a split has, where that is known."""
         if self._numbers is not None:
-            return len(self._numbers[part])
-        if self.train_share == 1 and part in ("validation", "test"):
+            return len(self._numbers[split])
+        if self.train_share == 1 and split in ("validation", "test"):
             return 0
-        return self.size if part == "any" and self.definition.constraint is None else None
+        return self.size if split == "any" and self.definition.constraint is None else None
 
     @property
     def is_listed(self) -> bool:
         """Whether the domain is small enough for every input of it to be known."""
         return self._numbers is not None
 
-    def _part_of(self, lots: NDArray[np.float64]) -> Inputs:
+    def _split_of(self, lots: NDArray[np.float64]) -> Inputs:
         return np.searchsorted(self._bounds, lots, side="right")
 
     @cached_property
@@ -91,36 +91,36 @@ class Pool:
     def _numbers(self) -> dict[str, Inputs] | None:
         if self._listing is None:
             return None
-        numbers, parts = self._listing[0], self._part_of(self._listing[1])
-        return {"any": numbers} | {part: numbers[parts == i] for i, part in enumerate(_PARTS)}
+        numbers, splits = self._listing[0], self._split_of(self._listing[1])
+        return {"any": numbers} | {split: numbers[splits == i] for i, split in enumerate(_SPLITS)}
 
     # Drawing
 
-    def draw(self, n: int, rng: Generator, part: Part = "any") -> Inputs:
+    def draw(self, n: int, rng: Generator, split: Split = "any") -> Inputs:
         """Independent draws: the user's sampler's if there is one, or else uniform."""
         if self._numbers is not None and self.definition.sample is None:
-            return numbered(rng.choice(self._numbers[part], n), self.layout.choices)
+            return numbered(rng.choice(self._numbers[split], n), self.layout.choices)
         found = [np.empty((0, len(self.layout.choices)), np.int64)]
         have, tried, judged = 0, 0, 0
         while have < n:
             wanted = int(1.15 * (n - have) * (tried + 1) / (have + 1)) + 8
             drawn = self.definition.propose(min(wanted, self._at_once), rng)
-            inside = drawn[self.within(part, drawn)]
+            inside = drawn[self.within(split, drawn)]
             found.append(inside[self.definition.allows(inside)])
             have, tried, judged = have + len(found[-1]), tried + len(drawn), judged + len(inside)
-            self._require_progress(part, have, tried, judged)
+            self._require_progress(split, have, tried, judged)
         return np.concatenate(found)[:n]
 
-    def survey(self, n: int, part: Part, seed: int = 0) -> tuple[Inputs, bool]:
-        """All of a part if it has at most `n` inputs, or else a sample; and whether it is all."""
+    def survey(self, n: int, split: Split, seed: int = 0) -> tuple[Inputs, bool]:
+        """All of a split if it has at most `n` inputs, or else a sample; and whether it is all."""
         rng = np.random.default_rng(seed)
         if self._numbers is None:
-            return self.draw(n, rng, part), False
-        numbers = self._numbers[part]
+            return self.draw(n, rng, split), False
+        numbers = self._numbers[split]
         chosen = rng.choice(numbers, min(n, len(numbers)), replace=False)
         return numbered(chosen, self.layout.choices), len(numbers) <= n
 
-    def _require_progress(self, part: Part, have: int, tried: int, judged: int) -> None:
+    def _require_progress(self, split: Split, have: int, tried: int, judged: int) -> None:
         name = self.definition.name
         # The slack keeps bad luck from stopping a task that is within the limit.
         if judged > _RAREST * (have + 20 + 6 * math.sqrt(have)):
@@ -130,13 +130,13 @@ class Pool:
             )
         if tried > _PATIENCE * (judged + 1):
             raise InputError(
-                f"{judged} of {tried:,} draws for {name} were {part} inputs; widen its sampler, "
+                f"{judged} of {tried:,} draws for {name} were {split} inputs; widen its sampler, "
                 "or change --task.train_share"
             )
 
     # Varying
 
-    def mutate(self, inputs: Inputs, rng: Generator, part: Part = "any") -> Inputs:
+    def mutate(self, inputs: Inputs, rng: Generator, split: Split = "any") -> Inputs:
         """An allowed neighbour of each input or, where none turns up, a fresh draw."""
         places, mutants = self.layout.places(inputs), inputs.copy()
         waiting = np.arange(len(inputs))
@@ -144,12 +144,12 @@ class Pool:
             varied = self._vary(places[waiting], rng)
             rows = np.flatnonzero((varied != places[waiting]).any(1) & self._fits(varied))
             codes = self.layout.codes(varied[rows])
-            good = self.within(part, codes)
+            good = self.within(split, codes)
             good[good] = self.definition.allows(codes[good])
             mutants[waiting[rows[good]]] = codes[good]
             if not len(waiting := np.delete(waiting, rows[good])):
                 return mutants
-        mutants[waiting] = self.draw(len(waiting), rng, part)
+        mutants[waiting] = self.draw(len(waiting), rng, split)
         return mutants
 
     def _vary(self, places: Inputs, rng: Generator) -> Inputs:
@@ -187,5 +187,5 @@ class Pool:
 
 
 def _lots(inputs: Inputs) -> NDArray[np.float64]:
-    """For each input a number from 0 to below 1, which decides its part."""
+    """For each input a number from 0 to below 1, which decides its split."""
     return (scramble(inputs) >> np.uint64(11)) / 2.0**53

@@ -1,75 +1,72 @@
-"""A user's task as the trainer, the verifiers and the tools see it."""
+"""A task on tokens, as the trainer, the verifiers and the tools see it."""
 
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from pydantic import Field
 from torch import Tensor
 
 from pellucid.core.errors import InputError
-from pellucid.core.recipe import TaskSettings
 from pellucid.core.results import Evaluation, Prediction, Share
 from pellucid.core.task import Batch, Inputs, Model, Outcome, Task, check_sample_options
 from pellucid.core.verdict import Counterexample
 from pellucid.models.stack import final_logits
 from pellucid.tasks.definition import Definition
-from pellucid.tasks.hashing import digest
-from pellucid.tasks.identity import Identity
+from pellucid.tasks.layout import TIE, Layout
 from pellucid.tasks.margins import token_margins
 from pellucid.tasks.pairs import Pairs, pair_up
 from pellucid.tasks.reading import Reader
-from pellucid.tasks.splits import Part, Pool
+from pellucid.tasks.splits import Split, Splits
 
 _EXAMPLES, _MONITORED = 10_000, 512
 _TOKENS_AT_ONCE = 8192  # Small enough for the activations to stay in the processor's cache.
 _BANDS = 50
 
 
-class TokenSettings(TaskSettings):
-    train_share: float = Field(0.9, gt=0, le=1)
-    """The share of the inputs to train on. Half of the rest is for the curves, half for tests."""
-    smoothing: float = Field(0.0, ge=0, lt=1)
-    """Label smoothing."""
-    identity: Identity | None = Field(None, repr=False)
-
-    def build(self) -> "TokenTask":
-        return TokenTask(self)
+class Survey(NamedTuple):
+    inputs: Inputs
+    source: str
+    """What they are, in words."""
+    whole: bool
+    """Whether they are all that there are, and not a sample."""
 
 
 class TokenTask(Task):
     """Without its definition, it can still encode inputs and read the model's answers."""
 
-    def __init__(self, settings: TokenSettings, definition: Definition | None = None) -> None:
-        if settings.identity is None:
-            raise InputError("a task of your own is a file; give its path, such as my_task.py")
-        self.settings, self.identity, self._definition = settings, settings.identity, definition
-        self.layout = layout = settings.identity.layout
+    def __init__(
+        self,
+        name: str,
+        layout: Layout,
+        definition: Definition | None,
+        train_share: float = 1,
+        smoothing: float = 0,
+    ) -> None:
+        self.name, self.layout, self._definition = name, layout, definition
+        self.train_share, self.smoothing = train_share, smoothing
         self.vocabulary, self.output_vocabulary = layout.vocabulary, layout.output_vocabulary
         self.context, self.slots = layout.context, layout.choices
-        span = layout.answer.span
-        self.covers = ["answer" if span == 1 else f"all {span} tokens of the answer"]
-        self.stamp = definition.source if definition else self.identity.source
-        self._searched: Part = "any"
+        self.covers: Sequence[str] = layout.covers
+        self._searched: Split = "any"
 
     @property
     def definition(self) -> Definition:
         if self._definition is None:
             raise InputError(
-                f"this needs the rule of {self.identity.name}, and a run never executes code by "
-                f"itself; add --study {self.identity.name}.py, or in Python study=TASK"
+                f"this needs the rule of {self.name}, and a run never executes code by "
+                f"itself; add --study {self.name}.py, or in Python study=TASK"
             )
         return self._definition
 
     @cached_property
-    def pool(self) -> Pool:
-        return Pool(self.definition, self.settings.train_share)
+    def splits(self) -> Splits:
+        return Splits(self.definition, self.train_share)
 
     @cached_property
     def reader(self) -> Reader:
@@ -84,19 +81,34 @@ class TokenTask(Task):
     def solved(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """All that the model reads if it is right, and the outputs due at the last positions."""
         targets = self.layout.targets(self.definition.answers(inputs))
-        tokens = self.layout.continued(self.layout.prompts(inputs), targets)
+        tokens = self.layout.continued(self.layout.prompts(inputs), targets[:, :-1])
         return torch.from_numpy(tokens), torch.from_numpy(targets)
 
     @torch.no_grad()
+    def generate(self, model: Model, inputs: Inputs, count: int | None = None) -> Tensor:
+        """Each prompt with the model's own outputs, or its first `count`, chosen greedily."""
+        prompts, outputs = self.layout.prompts(inputs), self._written(model, inputs, count)[0]
+        return torch.from_numpy(self.layout.continued(prompts, outputs))
+
     def answers(self, model: Model, inputs: Inputs) -> list[Any]:
-        """The model's own answers, chosen greedily."""
+        """The model's own answers: values, or words where its tokens spell none."""
+        outputs, ties = self._written(model, inputs, None)
+        labels = np.where(ties, TIE, np.array(self.output_vocabulary, object)[outputs])
+        return [self.layout.read(row.tolist()) for row in labels]
+
+    @torch.no_grad()
+    def _written(self, model: Model, inputs: Inputs, count: int | None) -> tuple[Inputs, Inputs]:
+        """The outputs that the model chooses, and whether each was tied with another."""
         layout, prompts = self.layout, self.layout.prompts(inputs)
-        outputs = np.empty((len(inputs), 0), np.int64)
+        outputs = ties = np.empty((len(inputs), 0), np.int64)
         at_once = layout.answer.span if layout.per_position else 1
-        while outputs.shape[1] < layout.answer.span:
+        while outputs.shape[1] < (layout.output_count if count is None else count):
             tokens = torch.from_numpy(layout.continued(prompts, outputs))
-            outputs = np.hstack([outputs, final_logits(model, tokens, at_once).argmax(-1)])
-        return [layout.answer.read([self.output_vocabulary[i] for i in row]) for row in outputs]
+            logits = final_logits(model, tokens, at_once)
+            chosen = logits.argmax(-1)
+            outputs = np.hstack([outputs, chosen])
+            ties = np.hstack([ties, token_margins(logits, chosen)[1] == 0])
+        return outputs, ties
 
     def expected(self, inputs: Inputs) -> list[Any]:
         return self.layout.answer.values_at(self.definition.answers(inputs))
@@ -104,7 +116,7 @@ class TokenTask(Task):
     def pairs(self, n: int, seed: int = 0) -> Pairs:
         """Up to `n` clean and corrupted prompts for patching, all from the training inputs."""
         rng = np.random.default_rng(seed)
-        return pair_up(self.pool, self.pool.draw(n, rng, "training"), rng)
+        return pair_up(self.splits, self.splits.draw(n, rng, "training"), rng)
 
     # Training
 
@@ -112,22 +124,22 @@ class TokenTask(Task):
         super().prepare(data)
         # From here on the search feeds training, so it must not so much as visit other inputs.
         self._searched = "training"
-        self.pool.draw(_MONITORED, np.random.default_rng(0), "training")
+        self.splits.draw(_MONITORED, np.random.default_rng(0), "training")
 
     def sample(self, n: int, rng: np.random.Generator, progress: float) -> Batch:
-        return self.batch(self.pool.draw(n, rng, "training"))
+        return self.batch(self.splits.draw(n, rng, "training"))
 
     def batch(self, inputs: Inputs) -> Batch:
         """Every batch is made here, so this one check keeps held-out inputs from training."""
-        if not (inside := self.pool.within("training", inputs)).all():
+        if not (inside := self.splits.within("training", inputs)).all():
             held_out = self.layout.show(inputs[inside.argmin()])
             raise InputError(f"{held_out} is held out; draw training batches with task.sample")
         return dict(zip(("tokens", "targets"), self.solved(inputs), strict=True))
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
-        targets, smoothing = batch["targets"], self.settings.smoothing
+        targets = batch["targets"]
         logits = final_logits(model, batch["tokens"], targets.shape[1]).flatten(0, 1)
-        return F.cross_entropy(logits, targets.flatten(), label_smoothing=smoothing)
+        return F.cross_entropy(logits, targets.flatten(), label_smoothing=self.smoothing)
 
     def monitor(self, model: Model) -> dict[str, float]:
         return {
@@ -137,8 +149,8 @@ class TokenTask(Task):
 
     @cached_property
     def _monitored(self) -> dict[str, Inputs]:
-        parts: list[Part] = ["training", "validation"]
-        return {p: self.pool.survey(_MONITORED, p)[0] for p in parts if self.pool.count(p) != 0}
+        parts: list[Split] = ["training", "validation"]
+        return {p: self.splits.survey(_MONITORED, p)[0] for p in parts if self.splits.count(p) != 0}
 
     # Scoring
 
@@ -148,32 +160,46 @@ class TokenTask(Task):
         """`examples` is the most test inputs to score."""
         check_sample_options(data, examples, seed)
         if data:
-            inputs, source, whole = *self._read(data), False
+            survey = Survey(*self._read(data), whole=False)
         else:
-            inputs, source, whole = self.test_inputs(examples or _EXAMPLES, seed)
-        right = self._score(model, inputs)[0]
-        accuracy = Share(int(right.all(1).sum()), len(inputs))
-        metrics: dict[str, float | Share] = {"accuracy": accuracy.value if whole else accuracy}
-        if right.shape[1] > 1:
-            metrics["token_accuracy"] = float(right.mean())
-        return Evaluation.of(len(inputs), source, metrics)
+            survey = self.test_inputs(examples, seed)
+        metrics: dict[str, float | Share] = {}
+        for name, hits in self.hits(model, survey.inputs).items():
+            share = Share(int(hits.sum()), hits.size)
+            # The tokens of one answer are not independent draws, so they get no interval.
+            metrics[name] = share.value if survey.whole or hits.ndim > 1 else share
+        return Evaluation.of(len(survey.inputs), survey.source, metrics)
 
-    def test_inputs(self, n: int, seed: int = 0) -> tuple[Inputs, str, bool]:
-        """At most `n` inputs to score on, what they are in words, and whether they are all."""
-        held_out = self.pool.count("test") != 0
-        inputs, whole = self.pool.survey(n, "test" if held_out else "any", seed)
-        what = "test inputs, never trained on" if held_out else "inputs, as none are held out"
-        by_sampler = self.definition.sample and not self.pool.is_listed
+    def hits(self, model: Model, inputs: Inputs) -> dict[str, NDArray[np.bool_]]:
+        """For each metric of `evaluate`, which of the things that it counts are right."""
+        right = self._score(model, inputs)[0] > 0
+        whole = {"accuracy": np.asarray(right.all(1))}
+        return whole | {"token_accuracy": right} if right.shape[1] > 1 else whole
+
+    def accuracies(self, model: Model, inputs: Inputs) -> dict[str, float]:
+        return {name: float(hits.mean()) for name, hits in self.hits(model, inputs).items()}
+
+    def test_inputs(self, n: int | None = None, seed: int = 0) -> Survey:
+        """What `evaluate` scores: at most `n` inputs."""
+        return self.survey(n or _EXAMPLES, "test", seed)
+
+    def survey(self, n: int, split: Split, seed: int = 0) -> Survey:
+        """At most `n` inputs of a split, or of the whole domain if none are held out."""
+        what = {"test": "test inputs, never trained on"}.get(split, f"{split} inputs")
+        if self.train_share == 1 or self.splits.count(split) == 0:
+            split, what = "any", "inputs, as none are held out"
+        inputs, whole = self.splits.survey(n, split, seed)
+        by_sampler = self.definition.sample and not self.splits.is_listed
         sample = "the sampler's draws" if by_sampler else "a uniform sample"
-        return inputs, f"{'all' if whole else sample} of the {what}", whole
+        return Survey(inputs, f"{'all' if whole else sample} of the {what}", whole)
 
     def _read(self, data: Path) -> tuple[Inputs, str]:
         found = self.reader.read(data)
         inputs = np.stack(list(found.values()))
         self.require_allowed(inputs, list(found))
-        if self.settings.train_share == 1:
+        if self.train_share == 1:
             return inputs, data.name
-        seen = self.pool.within("training", inputs).sum()
+        seen = self.splits.within("training", inputs).sum()
         return inputs, f"{data.name}, of which {seen:,} are training inputs"
 
     def require_allowed(self, inputs: Inputs, origins: Sequence[str] = ()) -> None:
@@ -192,36 +218,33 @@ class TokenTask(Task):
         return Prediction(output=self.answers(model, inputs)[0], expected=expected)
 
     @torch.no_grad()
-    def _score(self, model: Model, inputs: Inputs) -> tuple[NDArray[np.bool_], NDArray[Any], int]:
-        """Whether each token of each answer is right, each answer's margin, and their digest.
+    def _score(self, model: Model, inputs: Inputs) -> tuple[NDArray[np.float32], int]:
+        """The margin of each output for each input, and the digest of the right outputs.
 
-        Each token sees the right ones before it. The whole answer is right under that forcing
+        Each output sees the right ones before it. The whole answer is right under that forcing
         exactly when it is right without.
         """
-        span = self.layout.answer.span
-        right, margins = np.empty((len(inputs), span), bool), np.empty(len(inputs), np.float32)
-        size = max(1, _TOKENS_AT_ONCE // max(self.context, span * len(self.output_vocabulary) >> 8))
-        total = 0
+        count, total = self.layout.output_count, 0
+        margins = np.empty((len(inputs), count), np.float32)
+        cost = max(self.context, count * len(self.output_vocabulary) // 256)
+        size = max(1, _TOKENS_AT_ONCE // cost)
         for start in range(0, len(inputs), size):
             rows = slice(start, start + size)
             tokens, targets = self.solved(inputs[rows])
-            right[rows], each = token_margins(final_logits(model, tokens, span), targets)
-            margins[rows] = each.min(1)
-            total += digest(inputs[rows], targets.numpy())
-        return right, margins, total
+            margins[rows] = token_margins(final_logits(model, tokens, count), targets)[1]
+            total += self._digest(inputs[rows], targets.numpy())
+        return margins, total
+
+    def _digest(self, inputs: Inputs, targets: Inputs) -> int:
+        """A rule that is part of Pellucid needs none."""
+        return 0
 
     # Verification
 
     def check(self, model: Model, inputs: Inputs) -> Outcome:
-        right, margins, total = self._score(model, inputs)
-        return Outcome(np.asarray(right.all(1)), margins, answers_digest=total)
-
-    def answers_digest(self, inputs: Inputs) -> int:
-        return digest(inputs, self.layout.targets(self.definition.answers(inputs)))
-
-    def inputs_of(self, cases: Sequence[Counterexample]) -> Inputs:
-        inputs = self.layout.from_values(case.input for case in cases)
-        return inputs[self.allows(inputs)]
+        margins, total = self._score(model, inputs)
+        lowest = margins.min(1)
+        return Outcome(lowest > 0, lowest, answers_digest=total)
 
     def describe(self, model: Model, inputs: Inputs) -> list[Counterexample]:
         columns = (
@@ -239,10 +262,10 @@ class TokenTask(Task):
         return self.definition.allows(inputs)
 
     def sample_inputs(self, n: int, rng: np.random.Generator) -> Inputs:
-        return self.pool.draw(n, rng, self._searched)
+        return self.splits.draw(n, rng, self._searched)
 
     def mutate(self, inputs: Inputs, rng: np.random.Generator) -> Inputs:
-        return self.pool.mutate(inputs, rng, self._searched)
+        return self.splits.mutate(inputs, rng, self._searched)
 
     @property
     def map_axes(self) -> dict[str, int]:
@@ -251,14 +274,15 @@ class TokenTask(Task):
         for name, slot in (self.layout.columns[0], self.layout.columns[-1]):
             count = len(slot.values)
             axis = name if slot.values == range(count) else f"the place of {name}"
-            axis += f" // {_band(count)}" * (_band(count) > 1)
+            if _band(count) > 1:
+                axis += f" // {_band(count)}"
             axes[axis] = math.ceil(count / _band(count))
         return axes if len(axes) == 2 else {"": 1, **axes}
 
     def locate(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
         places, columns = self.layout.places(inputs), self.layout.columns
         first, last = (places[:, i] // _band(len(columns[i][1].values)) for i in (0, -1))
-        return first * (len(columns) > 1), last
+        return (first if len(columns) > 1 else np.zeros_like(first)), last
 
 
 def _band(count: int) -> int:

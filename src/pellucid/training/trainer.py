@@ -19,7 +19,6 @@ from torch import Tensor, nn
 from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.machines import Machine, followed_by
-from pellucid.core.optimizer import Optimizer, schedule
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.run import CHECKPOINT, SEEN, Run, set_weights
 from pellucid.core.task import Batch, Reviewing
@@ -28,6 +27,7 @@ from pellucid.training.checkpoint import Checkpoint, State
 from pellucid.training.devices import pick_device, within_memory, working_copy
 from pellucid.training.interrupts import deferred_interrupt
 from pellucid.training.logbook import Log, logbook
+from pellucid.training.optimizer import Optimizer, schedule
 from pellucid.training.ranks import Ranks
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30

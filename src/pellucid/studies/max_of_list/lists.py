@@ -1,14 +1,10 @@
-"""Ways to come by lists of numbers: drawn, varied, typed or read from a file."""
+"""Ways to draw and vary lists of numbers."""
 
-import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 
-from pellucid.core import files
-from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
 
 
@@ -79,60 +75,3 @@ class Lists:
         _, group, counts = np.unique(lists, axis=0, return_inverse=True, return_counts=True)
         held_out = np.flatnonzero(counts[group] == 1)[: min(10_000, len(lists) // 10)]
         return np.delete(lists, held_out, axis=0), lists[held_out]
-
-    def parse(self, text: str) -> list[int]:
-        """One list as typed: `3 7 2 5 1`, `3,7,2,5,1` or `[3, 7, 2, 5, 1]`."""
-        if re.search(r"[\d\"][,;\t] *[,;\t][\s,;\"]*\d", text):
-            raise InputError("a number is missing between two separators")
-        numbers = []
-        for word in _words(text):
-            value = _number(word)
-            if value is None or not (value.is_integer() and 0 <= value < self.limit):
-                raise InputError(f"{word[:20]} is not a whole number from 0 to {self.limit - 1}")
-            numbers.append(int(value))
-        if len(numbers) != self.length:
-            raise InputError(f"this model takes {self.length} numbers, not {len(numbers)}")
-        return numbers
-
-    def read(self, path: Path) -> Inputs:
-        """A list a line, from a file or a folder of files, under any title or header."""
-        paths = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-        lists = [numbers for file in paths if file.is_file() for numbers in self._read_file(file)]
-        if not lists:
-            raise InputError(f"{path} holds no lists; write {self.length} numbers on each line")
-        return np.array(lists)
-
-    def _read_file(self, path: Path) -> list[list[int]]:
-        lines, lists = files.read_text(path).splitlines(), list[list[int]]()
-        if lines[:1] == [",".join(map(str, range(self.length)))]:
-            raise InputError(
-                f"{path}, line 1: {lines[0]} could be a list or the columns' numbers; "
-                "remove it, or put a title above it"
-            )
-        for number, line in enumerate(lines, 1):
-            values = [_number(word) for word in _words(line)]
-            if not values or line.lstrip().startswith("# "):
-                continue
-            # A heading starts with a word, and has too few numbers to be a mistyped list.
-            if (
-                not lists
-                and values[0] is None
-                and len(values) - values.count(None) < self.length - 1
-            ):
-                continue
-            try:
-                lists.append(self.parse(line))
-            except InputError as error:
-                raise InputError(f"{path}, line {number}: {error}") from None
-        return lists
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"""[^\s,;|\[\]()"']+""", text)
-
-
-def _number(word: str) -> float | None:
-    try:
-        return float(word)
-    except ValueError:
-        return None

@@ -3,33 +3,29 @@
 Two-digit numbers are zero-padded, tens first.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from pellucid.core.errors import InputError
 from pellucid.core.recipe import TaskSettings
-from pellucid.core.results import Evaluation, Prediction, Share
-from pellucid.core.task import Batch, Inputs, Model, Outcome, Task, check_sample_options
-from pellucid.core.verdict import Counterexample
-from pellucid.models.stack import final_logits
+from pellucid.core.task import Batch, Inputs, Model, Outcome
 from pellucid.studies.max_of_list.lists import Lists
-from pellucid.tasks.margins import token_margins
+from pellucid.tasks.definition import Definition
+from pellucid.tasks.layout import Layout
+from pellucid.tasks.slots import Slot
+from pellucid.tasks.splits import Split
+from pellucid.tasks.token_task import Survey, TokenTask
 from pellucid.verification.domain import Domain
 
-BOS, SEP, ANS, EOS = 10, 11, 12, 13
+ANS = 12
 VOCABULARY = (*"0123456789", "BOS", "SEP", "ANS", "EOS")
 
 _WHOLE_DOMAIN = 100_000
-_TOKENS_AT_ONCE = 8192  # Small enough for the activations to stay in the processor's cache.
 _PUBLISHED_SETS = {1: (55_000, 200), 2: (100_000, 100)}
 
 
@@ -47,18 +43,27 @@ class MaxSettings(TaskSettings):
         return MaxTask(self)
 
 
-class MaxTask(Task):
-    vocabulary = output_vocabulary = VOCABULARY
+class _Largest(Definition):
+    def answers(self, inputs: Inputs) -> Inputs:
+        """For all inputs at once, as ten billion calls of `max` would take hours."""
+        return inputs.max(1, keepdims=True)
 
+
+class MaxTask(TokenTask):
     def __init__(self, settings: MaxSettings) -> None:
         self.settings = settings
         self.digits, self.length = settings.digits, settings.length
         self.lists = Lists(self.length, 10**self.digits)
-        self.prompt_length = self.length * (self.digits + 1) + 1
-        self.context = self.prompt_length + self.digits
-        self.slots = (self.lists.limit,) * self.length
+        number = Slot(range(self.lists.limit), digits=self.digits)
+        layout = Layout(
+            inputs={"numbers": number.replace(length=self.length, separator="SEP")},
+            answer=number,
+            words=("BOS", "numbers", "ANS", "answer", "EOS"),
+            tokens=VOCABULARY,
+        )
+        super().__init__("max", layout, _Largest(layout, max), smoothing=settings.smoothing)
+        self.prompt_length = layout.prompt_length
         self.covers = ("tens", "ones") if self.digits == 2 else ("answer",)
-        self.map_axes = {"largest": self.lists.limit, "second largest": self.lists.limit}
 
     # Tokens
 
@@ -71,40 +76,10 @@ class MaxTask(Task):
         answer = {"answer": (ans + 1,)} if self.digits == 2 else {}
         return {"BOS": (0,), **inner, "ANS": (ans,), **answer}
 
-    def encode(self, lists: ArrayLike) -> Tensor:
-        """The prompts, `(batch, position)`, each ending in ANS."""
-        try:
-            numbers = np.asarray(lists).astype(np.int64, casting="same_kind")
-        except (TypeError, ValueError):
-            raise InputError(f"encode takes lists of {self.length} whole numbers") from None
-        if numbers.ndim != 2 or numbers.shape[1] != self.length:
-            raise InputError(f"encode takes a list of lists of {self.length} numbers")
-        if not ((numbers >= 0) & (numbers < self.lists.limit)).all():
-            raise InputError(f"every number must be from 0 to {self.lists.limit - 1}")
-        return self.sequences(numbers)[:, : self.prompt_length]
-
     def sequences(self, lists: Inputs) -> Tensor:
         """Each prompt with its right answer and EOS."""
-        numbers = np.column_stack([lists, lists.max(1)])
-        groups = np.full((*numbers.shape, self.digits + 1), SEP)
-        for place in range(self.digits):
-            groups[..., place] = numbers // 10 ** (self.digits - 1 - place) % 10
-        groups[:, -2:, -1] = ANS, EOS
-        tokens = groups.reshape(len(lists), self.context)
-        return torch.from_numpy(np.column_stack([np.full(len(lists), BOS), tokens]))
-
-    def generate(self, model: Model, lists: Inputs, count: int | None = None) -> Tensor:
-        """Each prompt with the model's own answer, or its first `count` tokens, chosen greedily."""
-        tokens = self.encode(lists)
-        for _ in range(self.digits if count is None else count):
-            tokens = torch.cat([tokens, final_logits(model, tokens, 1).argmax(-1)], 1)
-        return tokens
-
-    def answers(self, model: Model, lists: Inputs) -> list[int | str]:
-        """The model's answers: numbers, or the tokens' names where they do not make one."""
-        written = self.generate(model, lists)[:, self.prompt_length :].tolist()
-        spelled = [[VOCABULARY[token] for token in tokens] for tokens in written]
-        return [int("".join(s)) if "".join(s).isdecimal() else " ".join(s) for s in spelled]
+        tokens, targets = self.solved(lists)
+        return torch.cat([tokens, targets[:, -1:]], 1)
 
     # Training
 
@@ -114,108 +89,60 @@ class MaxTask(Task):
         draw = self.lists.tricky if self.settings.data == "tricky" else self.lists.uniform
         return self.batch(draw(n, rng))
 
-    def batch(self, inputs: Inputs) -> Batch:
-        return {"tokens": self.sequences(inputs)}
-
-    def loss(self, model: Model, batch: Batch) -> Tensor:
-        tokens, outputs = batch["tokens"], self.digits + 1
-        logits = final_logits(model, tokens[:, :-1], outputs)
-        targets, smoothing = tokens[:, -outputs:].flatten(), self.settings.smoothing
-        return F.cross_entropy(logits.flatten(0, 1), targets, label_smoothing=smoothing)
-
     def monitor(self, model: Model) -> dict[str, float]:
-        return self.accuracies(model, self._monitored)
+        shares = self.accuracies(model, self._watched)
+        return {name: share for name, share in shares.items() if name.endswith("accuracy")}
 
     @cached_property
     def _split(self) -> tuple[Inputs, Inputs]:
         return self.lists.fixed_split(*_PUBLISHED_SETS[self.digits])
 
     @cached_property
-    def _monitored(self) -> Inputs:
+    def _watched(self) -> Inputs:
         return self.lists.mixed(512, np.random.default_rng(1))
 
     # Scoring
 
-    def evaluate(
-        self, model: Model, data: Path | None = None, *, examples: int | None = None, seed: int = 0
-    ) -> Evaluation:
-        """`examples` asks for a uniform sample of that size, whatever the recipe."""
-        check_sample_options(data, examples, seed)
-        domain, exact = Domain(self.slots), False
-        if data:
-            lists, source = self.lists.read(data), data.name
-        elif not examples and self.settings.data == "fixed" and len(self._split[1]):
-            lists, source = self._split[1], "the lists held out from training"
-        elif not examples and domain.size <= _WHOLE_DOMAIN:
-            lists, source, exact = domain.everything(), "every possible list", True
-        else:
-            lists = self.lists.uniform(examples or 10_000, np.random.default_rng(seed))
-            source = "a uniform sample"
-        hits = self._hits(model, lists)
-        if self.digits == 1:
-            maxima = lists.max(1)
-            hits |= {f"accuracy_max_{m}": hits["accuracy"][maxima == m] for m in np.unique(maxima)}
-        shares = {name: Share(int(right.sum()), len(right)) for name, right in hits.items()}
-        metrics = {name: share.value if exact else share for name, share in shares.items()}
-        return Evaluation.of(len(lists), source, metrics)
+    def test_inputs(self, n: int | None = None, seed: int = 0) -> Survey:
+        """`n` asks for a uniform sample of that size, whatever the recipe."""
+        if not n and self.settings.data == "fixed" and len(self._split[1]):
+            return Survey(self._split[1], "the lists held out from training", False)
+        if not n and self.splits.size <= _WHOLE_DOMAIN:
+            return Survey(Domain(self.slots).everything(), "every possible list", True)
+        lists = self.lists.uniform(n or 10_000, np.random.default_rng(seed))
+        return Survey(lists, "a uniform sample", False)
 
-    def accuracies(self, model: Model, lists: Inputs) -> dict[str, float]:
-        return {name: float(hits.mean()) for name, hits in self._hits(model, lists).items()}
+    def survey(self, n: int, split: Split, seed: int = 0) -> Survey:
+        """Uniform lists alone would hide all that the model does for small maxima."""
+        lists = self.lists.mixed(n, np.random.default_rng([seed, split == "test"]))
+        return Survey(lists, "a sample, half uniform and half ties and near misses", False)
 
-    def survey(self, n: int) -> tuple[Inputs, str]:
-        """Every list if they are few, or else a fixed sample of `n`; and which, in words."""
-        domain = Domain(self.slots)
-        if domain.size <= _WHOLE_DOMAIN:
-            return domain.everything(), f"all {domain.size:,} inputs"
-        scope = f"a sample of {n:,} lists, half uniform and half ties and near misses"
-        return self.lists.mixed(n, np.random.default_rng(2)), scope
-
-    def predict(self, model: Model, words: Sequence[str]) -> Prediction:
-        numbers = self.lists.parse(" ".join(words))
-        return Prediction(output=self.answers(model, np.array([numbers]))[0], expected=max(numbers))
-
-    @torch.no_grad()
-    def _score(self, model: Model, lists: Inputs) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
-        """Whether each output (digits, then EOS) is right, and its margin.
-
-        Each output sees the right ones before it. The whole answer is right under that forcing
-        exactly when it is right without.
-        """
-        outputs, size = self.digits + 1, _TOKENS_AT_ONCE // self.context
-        right = np.empty((len(lists), outputs), bool)
-        margins = np.empty((len(lists), outputs), np.float32)
-        for start in range(0, len(lists), size):
-            rows = slice(start, start + size)
-            tokens = self.sequences(lists[rows])
-            logits = final_logits(model, tokens[:, :-1], outputs)
-            right[rows], margins[rows] = token_margins(logits, tokens[:, -outputs:])
-        return right, margins
-
-    def _hits(self, model: Model, lists: Inputs) -> dict[str, NDArray[np.bool_]]:
-        right, _ = self._score(model, lists)
-        whole = {"accuracy": np.asarray(right[:, : self.digits].all(1))}
-        if self.digits == 1:
-            return whole
-        return whole | {"tens_accuracy": right[:, 0], "ones_accuracy": right[:, 1]}
+    def hits(self, model: Model, inputs: Inputs) -> dict[str, NDArray[np.bool_]]:
+        right = self._score(model, inputs)[0] > 0
+        whole = np.asarray(right[:, : self.digits].all(1))
+        if self.digits == 2:
+            return {"accuracy": whole, "tens_accuracy": right[:, 0], "ones_accuracy": right[:, 1]}
+        maxima = inputs.max(1)
+        each = {f"accuracy_max_{m}": whole[maxima == m] for m in np.unique(maxima)}
+        return {"accuracy": whole, **each}
 
     # Verification
 
     def check(self, model: Model, inputs: Inputs) -> Outcome:
-        right, margins = self._score(model, inputs)
-        correct = np.asarray(right[:, :-1].all(1))
-        return Outcome(correct, margins[:, :-1].min(1), {"missing EOS": correct & ~right[:, -1]})
-
-    @torch.no_grad()
-    def describe(self, model: Model, inputs: Inputs) -> list[Counterexample]:
-        margins = self.check(model, inputs).margin.tolist()
-        cases = zip(inputs.tolist(), self.answers(model, inputs), margins, strict=True)
-        return [Counterexample(input=x, expected=max(x), got=y, margin=m) for x, y, m in cases]
+        """The puzzle asks for the number, so a missing EOS is counted apart."""
+        margins = self._score(model, inputs)[0]
+        lowest = margins[:, :-1].min(1)
+        return Outcome(lowest > 0, lowest, {"missing EOS": (lowest > 0) & (margins[:, -1] <= 0)})
 
     def sample_inputs(self, n: int, rng: np.random.Generator) -> Inputs:
         return self.lists.tricky(n, rng)
 
     def mutate(self, inputs: Inputs, rng: np.random.Generator) -> Inputs:
         return self.lists.mutate(inputs, rng)
+
+    @property
+    def map_axes(self) -> dict[str, int]:
+        return {"largest": self.lists.limit, "second largest": self.lists.limit}
 
     def locate(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
         largest = second = np.zeros(len(inputs), inputs.dtype)
@@ -225,7 +152,7 @@ class MaxTask(Task):
         return largest, second
 
     def answered(self, inputs: Inputs) -> Tensor:
-        return self.sequences(inputs)[:, :-1]
+        return self.solved(inputs)[0]
 
     def prefix_tokens(self, slots: int) -> int:
         return 1 + slots * (self.digits + 1)

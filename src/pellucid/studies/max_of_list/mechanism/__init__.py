@@ -85,7 +85,9 @@ def extract(run: Run, reuse: bool = False) -> Mechanism:
 def _fit(model: Stack, task: MaxTask, seen: Behaviour, budget: int) -> StoredRules:
     whole = rewrite(model, seen.tokens[:_DESCRIBED_ON], task.digits)
     reduced, refitted = shrink(whole, seen, list(task.roles.values()), budget)
-    lists, scope = task.survey(_SCORED_ON)
+    few = task.splits.size <= _SCORED_ON
+    lists, source, _ = task.test_inputs() if few else task.survey(_SCORED_ON, "test")
+    scope = f"{len(lists):,} lists ({source})"
     scored = observe(model, task, lists)
     logits = torch.cat([reduced(tokens) for tokens in scored.tokens.split(2048)])
     return StoredRules(

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pellucid.studies.max_of_list.mechanism.behaviour import Behaviour
-from pellucid.studies.max_of_list.mechanism.rules import DIGITS, Part, Reduced
+from pellucid.studies.max_of_list.mechanism.rules import DIGITS, Piece, Reduced
 from pellucid.studies.max_of_list.task import MaxTask
 
 ROLE_NAMES = {
@@ -113,7 +113,7 @@ def describe(reduced: Reduced, task: MaxTask, sample: Behaviour) -> list[Stateme
             ranked = sorted(((float(share.mean()), r) for r, share in shares.items()), reverse=True)
             targets = [ranked[0][1], *(r for share, r in ranked[1:] if share >= _WORTH_NAMING)]
             looks = (_target(scene, queries, r, pattern, shares[r]) for r in targets)
-            without = reduced.without(Part(rule.name, "queries", positions), means)
+            without = reduced.without(Piece(rule.name, "queries", positions), means)
             changed = (without(sample.tokens).argmax(-1) != answers).any(-1)
             statement = Statement(
                 head=rule.name,

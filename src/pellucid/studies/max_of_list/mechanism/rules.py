@@ -48,7 +48,7 @@ class Rule:
         return written.index_copy(1, self.queries, pattern @ (features @ self.value))
 
 
-class Part(NamedTuple):
+class Piece(NamedTuple):
     """Something that can be taken out of a rule, and replaced with its mean."""
 
     rule: str
@@ -107,7 +107,7 @@ class Reduced:
             start += rule.value.shape[1]
         raise KeyError(name)
 
-    def without(self, part: Part, means: Tensor) -> "Reduced":
+    def without(self, part: Piece, means: Tensor) -> "Reduced":
         """Mean-ablate a part, given the features' means at each position.
 
         A mean is a constant, so it goes into the rows for positions and adds no number.

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from pellucid.core.optimizer import Optimizer, schedule
-from pellucid.core.recipe import TrainSettings
+from pellucid.core.fitting import fit
 from pellucid.studies.max_of_list.mechanism.behaviour import Behaviour
-from pellucid.studies.max_of_list.mechanism.rules import Part, Reduced
+from pellucid.studies.max_of_list.mechanism.rules import Piece, Reduced
 
 Roles = Sequence[tuple[int, ...]]
 """The positions in groups. A rule acts at all of a group's positions, or at none."""
@@ -24,7 +23,7 @@ _FIRST_CUT = 8
 _SMALL_SAMPLE, _HELD_BACK = 256, 2048
 _ROUNDS, _CUT_PER_ROUND = 10, 0.25
 _ROUND_STEPS, _FINAL_STEPS = 100, 800
-_FIT = TrainSettings(batch_size=128, lr=0.03, beta2=0.99, schedule="linear", warmup=0.05, hold=0.3)
+_BATCH, _RATE = 128, 0.03
 _VARIANCE_WEIGHT, _ATTENTION_WEIGHT = 3.0, 0.1
 
 
@@ -57,8 +56,8 @@ def _prune_and_refit(reduced: Reduced, model: Behaviour, roles: Roles, budget: i
     generator = torch.Generator().manual_seed(0)
     for rule in reduced.rules:
         weak = [
-            Part(rule.name, "term", tuple(range(_FIRST_CUT, rule.key.shape[1]))),
-            Part(rule.name, "channel", tuple(range(_FIRST_CUT, rule.value.shape[1]))),
+            Piece(rule.name, "term", tuple(range(_FIRST_CUT, rule.key.shape[1]))),
+            Piece(rule.name, "channel", tuple(range(_FIRST_CUT, rule.value.shape[1]))),
         ]
         for part in weak:
             reduced = reduced.without(part, _means(reduced, small))
@@ -82,7 +81,7 @@ def _prune(reduced: Reduced, model: Behaviour, roles: Roles, allow: Callable[...
     """Offer each part to `allow(before, after)`, those that cost least for their size first."""
     means, loss = _means(reduced, model), _loss(model, reduced(model.tokens))
 
-    def cost(part: Part) -> float:
+    def cost(part: Piece) -> float:
         smaller = reduced.without(part, means)
         return float(_loss(model, smaller(model.tokens)) - loss) / (reduced.size - smaller.size)
 
@@ -100,49 +99,48 @@ def _means(reduced: Reduced, model: Behaviour) -> Tensor:
     return reduced.trace(model.tokens).features.mean(0)
 
 
-def _parts(reduced: Reduced, roles: Roles) -> Iterator[Part]:
+def _parts(reduced: Reduced, roles: Roles) -> Iterator[Piece]:
     for rule in reduced.rules:
-        yield Part(rule.name, "rule")
+        yield Piece(rule.name, "rule")
         acting = [role for role in roles if role[0] in rule.queries]
         if len(acting) > 1:
-            yield from (Part(rule.name, "queries", role) for role in acting)
+            yield from (Piece(rule.name, "queries", role) for role in acting)
         if rule.value.shape[1] > 1:
-            yield from (Part(rule.name, "channel", (i,)) for i in range(rule.value.shape[1]))
-        yield from (Part(rule.name, "term", (i,)) for i in range(rule.key.shape[1]))
+            yield from (Piece(rule.name, "channel", (i,)) for i in range(rule.value.shape[1]))
+        yield from (Piece(rule.name, "term", (i,)) for i in range(rule.key.shape[1]))
 
 
-def _renumbered(part: Part, gone: Part) -> Part:
+def _renumbered(part: Piece, gone: Piece) -> Piece:
     """Terms and channels are known by their columns, which close up when one goes."""
     if part[:2] == gone[:2] and part.kind in ("term", "channel") and part.which > gone.which:
         return part._replace(which=(part.which[0] - 1,))
     return part
 
 
-@torch.enable_grad()
 def _refit(reduced: Reduced, model: Behaviour, steps: int, generator: torch.Generator) -> Reduced:
-    parameters = nn.ParameterList()
+    weights: list[Tensor] = []
 
     def free(tensor: Tensor) -> Tensor:
-        return parameters.append(tensor.contiguous().clone())[-1]
+        weights.append(tensor.contiguous().clone())
+        return weights[-1]
 
     rules = tuple(
         replace(r, places=free(r.places), query=free(r.query), key=free(r.key), value=free(r.value))
         for r in reduced.rules
     )
     reduced = replace(reduced, rules=rules, readout=free(reduced.readout))
-    optimizer = Optimizer(parameters, _FIT.replace(steps=steps))
-    for step in range(steps):
-        batch = model[torch.randint(len(model.tokens), (_FIT.batch_size,), generator=generator)]
+
+    def loss_of(batch: Behaviour) -> Tensor:
         trace = reduced.trace(batch.tokens)
         loss = _loss(batch, trace.logits)
         # This keeps each rule a rule for its own head, and not just any way to the answer.
         for rule in rules:
             error = trace.patterns[rule.name] - batch.patterns[rule.name][:, rule.queries]
             loss = loss + _ATTENTION_WEIGHT * error.square().sum(-1).mean()
-        loss.backward()
-        nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimizer.step(schedule(optimizer.settings, step))
-    parameters.requires_grad_(False)
+        return loss
+
+    rows = torch.randint(len(model.tokens), (steps, _BATCH), generator=generator)
+    fit(weights, loss_of, ((model[rows[i]], i / steps) for i in range(steps)), _RATE)
     return reduced
 
 

@@ -1,5 +1,7 @@
 """The mechanism: its rules in words and pictures, and how faithful they are."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -25,37 +27,58 @@ from pellucid.studies.max_of_list.task import VOCABULARY, MaxTask
 _FAITHFUL = 0.9
 
 
-def section(run: Run, metrics: dict[str, float]) -> tuple[Mechanism | None, Section]:
-    try:
-        mechanism = extract(run, reuse=True)
-    except NoMechanism as reason:
-        metrics["mechanism_found"] = 0
-        return None, _nothing_found(str(reason))
-    reduced, faithfulness = mechanism.reduced, percent(mechanism.faithfulness)
-    metrics |= {
-        "mechanism_found": mechanism.faithfulness >= _FAITHFUL,
-        "faithfulness": mechanism.faithfulness,
-        "variance_explained": mechanism.variance_explained,
-        "reduced_parameters": reduced.size,
-    }
-    if mechanism.faithfulness < _FAITHFUL:
-        return None, _nothing_found(
-            f"the best rules give the model's answer {faithfulness} of the time"
-        )
+@dataclass(frozen=True)
+class Found:
+    best: Mechanism | None
+    obstacle: str = ""
+    """Why the report shows no rules."""
 
+    @property
+    def faithful(self) -> Mechanism | None:
+        return None if self.obstacle else self.best
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        if self.best is None:
+            return {"mechanism_found": 0}
+        return {
+            "mechanism_found": not self.obstacle,
+            "faithfulness": self.best.faithfulness,
+            "variance_explained": self.best.variance_explained,
+            "reduced_parameters": self.best.reduced.size,
+        }
+
+
+def measure(run: Run) -> Found:
+    try:
+        best = extract(run, reuse=True)
+    except NoMechanism as reason:
+        return Found(None, str(reason))
+    if best.faithfulness >= _FAITHFUL:
+        return Found(best)
+    share = percent(best.faithfulness)
+    return Found(best, f"the best rules give the model's answer {share} of the time")
+
+
+def section(run: Run, found: Found) -> Section:
+    if (mechanism := found.faithful) is None:
+        return _nothing_found(found.obstacle)
+    reduced = mechanism.reduced
     assert isinstance(run.task, MaxTask)
     scene, trace = Scene(run.task, mechanism.sample.tokens), reduced.trace(mechanism.sample.tokens)
+    overlaps = [_overlap(mechanism, rule, trace) for rule in reduced.rules] or [0]
     figures = {
-        "gives the model's answer": faithfulness,
-        "of the logits' variance": percent(mechanism.variance_explained),
+        "overlap with the heads' attention": f"{min(overlaps):.0%} to {max(overlaps):.0%}",
         f"numbers, against {run.parameters:,}": f"{reduced.size:,}",
         "heads have a rule": f"{len(reduced.rules)} of {len(mechanism.sample.patterns)}",
     }
-    origin = "come from the weights" + ", refitted to the model's logits" * mechanism.refitted
+    origin = "are refitted to the model's logits" if mechanism.refitted else "are from the weights"
     method = Prose(
         "In the **reduced model**, the rules below replace their heads, and all else is replaced "
-        f"with its mean. The rules {origin}; the task's answers play no part. The figures are for "
-        f"{mechanism.scope}, and the shares in the rules for {len(scene.tokens):,} lists."
+        f"with its mean. The rules {origin}; the task's answers play no part. They give the "
+        f"model's answer on {percent(mechanism.faithfulness)} of {mechanism.scope}, but for a "
+        "model that is right so would `max()`. The evidence for them is that they look where the "
+        f"heads do. The shares in the rules are for {len(scene.tokens):,} lists."
     )
     columns = [
         "head",
@@ -71,8 +94,13 @@ def section(run: Run, metrics: dict[str, float]) -> tuple[Mechanism | None, Sect
     ]
     words = [Prose(mechanism.in_words()), Table(columns, rows, "Every rule")]
     pictures = {f"Head {r.name}": _pictures(mechanism, r, scene, trace) for r in reduced.rules}
-    blocks = [Figures(figures), method, *words, *[Stepper(pictures)] * bool(pictures)]
-    return mechanism, Section("The mechanism", blocks)
+    blocks = [Figures(figures), method, *words]
+    return Section("The mechanism", [*blocks, Stepper(pictures)] if pictures else blocks)
+
+
+def _overlap(mechanism: Mechanism, rule: Rule, trace: Trace) -> float:
+    real = mechanism.sample.patterns[rule.name][:, rule.queries]
+    return float(torch.minimum(trace.patterns[rule.name], real).sum(-1).mean())
 
 
 def _nothing_found(reason: str) -> Section:
@@ -85,8 +113,7 @@ def _pictures(mechanism: Mechanism, rule: Rule, scene: Scene, trace: Trace) -> R
     task, pattern = scene.task, trace.patterns[rule.name]
     role_at = {position: role for role, places in task.roles.items() for position in places}
     labels = [role_at[position] for position in sorted(role_at)]
-    real = mechanism.sample.patterns[rule.name][:, rule.queries]
-    overlap = torch.minimum(pattern, real).sum(-1).mean()
+    overlap = _overlap(mechanism, rule, trace)
     future = torch.arange(len(labels)) > rule.queries[:, None]
     looks = Heatmap(
         pattern.mean(0).masked_fill(future, torch.nan).numpy(),

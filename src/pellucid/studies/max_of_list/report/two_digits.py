@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from pellucid import interp
+from pellucid.analysis import views
 from pellucid.core.results import percent
 from pellucid.core.run import ZOO, Run, read_record
 from pellucid.core.taps import Cache, Edit
-from pellucid.core.task import Inputs
-from pellucid.report import Bars, Block, Curve, Prose, Row, Section, Table
+from pellucid.core.task import Model
+from pellucid.report import Block, Curve, Prose, Row, Section, Table
 from pellucid.studies.max_of_list import recipes
 from pellucid.studies.max_of_list.mechanism.rule_to_text import ROLE_NAMES
 from pellucid.studies.max_of_list.task import MaxTask
 
 _SAMPLE = 1000
 _CONTROL = ZOO / "max-2digit-one-layer"
-_LEARNED = 0.9
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Swaps:
         differ = np.flatnonzero(lists.max(1) != swapped.max(1))[:_SAMPLE]
         return cls(task.answered(lists[differ]), task.answered(swapped[differ]))
 
-    def both_right(self, model: nn.Module) -> float:
+    def both_right(self, model: Model) -> float:
         right = [_ones(model(x[:, :-1])) == x[:, -1] for x in (self.before, self.after)]
         return float((right[0] & right[1]).float().mean())
 
@@ -55,66 +55,77 @@ class Swaps:
         )
 
 
-def sections(run: Run, task: MaxTask, metrics: dict[str, float]) -> list[Section]:
-    rng = np.random.default_rng(4)
+Scores = dict[str, float]
+"""The share right of the tens digits, of the ones digits, and of both of a swapped pair."""
+
+
+@dataclass(frozen=True)
+class TwoDigits:
+    scores: Scores
+    without: dict[str, Scores]
+    """With a layer's output replaced by its mean at one kind of position."""
+    carried: dict[str, float]
+    """How often the answer follows a swap that only one kind of position learns of."""
+    unjoined: float
+    """How often the largest ones digit is the answer's."""
+    snapshots: dict[int, Scores]
+    one_layer: Scores | None
+
+
+@torch.no_grad()
+def measure(run: Run) -> TwoDigits:
+    task, rng = run.task, np.random.default_rng(4)
+    assert isinstance(task, MaxTask)
     lists, swaps = task.lists.uniform(_SAMPLE, rng), Swaps.draw(task, rng)
-    metrics["swaps_right"] = swaps.both_right(run.model)
-    found = [
-        _division(run, task, lists),
-        _joining(run, task, swaps),
-        _timing(run, task, lists, swaps),
-    ]
-    if task.length == 5:
-        found.append(_control(run, task, lists, swaps))
-    return found
 
+    def scores(model: Model) -> Scores:
+        shares = task.accuracies(model, lists)
+        digits = {digit: shares[f"{digit}_accuracy"] for digit in task.covers}
+        return digits | {"both of a swapped pair": swaps.both_right(model)}
 
-def _division(run: Run, task: MaxTask, lists: Inputs) -> Section:
-    tokens = task.sequences(lists)[:, :-1]
-    whole, rows, losses = task.accuracies(run.model, lists), [], {}
+    tokens, without = task.solved(lists)[0], {}
     run.model(tokens[:1], tap=(mixers := Cache("*.attn_out", "*.ssm_out")))
-    sites = list(mixers.values)
-    for layer, site in enumerate(sites):
-        for role, positions in task.roles.items():
-            if role in ("ANS", "answer") or (role != "BOS" and site != sites[-1]):
-                ablated = interp.ablate(
-                    run, site, "mean", reference=tokens, position=list(positions)
-                )
-                left = task.accuracies(ablated, lists)
-                place = f"layer {layer} at {ROLE_NAMES[role]}"
-                losses[place] = {name: whole[name] - left[name] for name in whole}
-                rows.append([place, percent(left["tens_accuracy"]), percent(left["ones_accuracy"])])
-    sentences = [
-        "Each layer's output is replaced with its mean at one kind of position, "
-        f"on {len(lists):,} uniform lists."
-    ]
-    for digit in task.covers:
-        needed = [place for place, lost in losses.items() if lost[f"{digit}_accuracy"] > 0.05]
-        sentences.append(
-            f"The **{digit}** digit needs {', and '.join(needed) or 'none of them alone'}."
-        )
-
-    shares = interp.attribute_logits(run, tokens[:, :-1]).sel(position=[-2, -1], token=slice(10))
-    centred = shares.values - shares.values.mean(-1, keepdim=True)
-    answers = tokens[:, None, -2:, None].expand(*centred.shape[:-1], 1)
-    lifts = dict(
-        zip(task.covers, centred.gather(-1, answers)[..., 0].mean(0).T.numpy(), strict=True)
-    )
-    direct = Bars(
-        shares.labels("part"),
-        lifts,
-        title="What each part adds directly to the right digit's logit",
-    )
-    table = Table(["without", "tens right", "ones right"], rows)
-    return Section(
-        "How the layers divide the work", [Prose(" ".join(sentences)), Row([table, direct])]
-    )
-
-
-def _joining(run: Run, task: MaxTask, swaps: Swaps) -> Section:
     roles = {role: places for role, places in task.roles.items() if role != "BOS"}
-    carried = {role: swaps.carried_at(run.model, places) for role, places in roles.items()}
-    best, joined = max(carried, key=lambda role: carried[role]), swaps.both_right(run.model)
+    for layer, site in enumerate(mixers.values):
+        for role, places in roles.items():
+            if role in ("ANS", "answer") or layer < len(mixers.values) - 1:
+                ablated = interp.ablate(run, site, "mean", reference=tokens, position=list(places))
+                without[f"layer {layer} at {ROLE_NAMES[role]}"] = scores(ablated)
+    control = Run.assemble(_CONTROL, read_record(_CONTROL), recipes.one_layer_control())
+    control.load_weights()
+    whole = scores(run.model)
+    earlier = {step: scores(run.snapshot(step)) for step in run.snapshot_steps()}
+    return TwoDigits(
+        whole,
+        without,
+        {role: swaps.carried_at(run.model, places) for role, places in roles.items()},
+        float(((lists % 10).max(1) == lists.max(1) % 10).mean()),
+        earlier | {run.step: whole},
+        scores(control.model) if task.length == 5 else None,
+    )
+
+
+def sections(found: TwoDigits) -> list[Section]:
+    return [_division(found), _joining(found), _timing(found), *_control(found)]
+
+
+def _division(found: TwoDigits) -> Section:
+    text = (
+        "Each layer's output is replaced with its mean at one kind of position, "
+        f"on {_SAMPLE:,} uniform lists."
+    )
+    for digit in ("tens", "ones"):
+        whole = found.scores[digit]
+        needed = [place for place, left in found.without.items() if whole - left[digit] > 0.05]
+        text += f" The **{digit}** digit needs {', and '.join(needed) or 'none of them alone'}."
+    return Section(
+        "How the layers divide the work", [Prose(text), _table("without", found.without)]
+    )
+
+
+def _joining(found: TwoDigits) -> Section:
+    carried, joined = found.carried, found.scores["both of a swapped pair"]
+    best = max(carried, key=carried.__getitem__)
     if joined < 0.5:
         finding = "So this model has mostly **not** joined tens to ones."
     elif carried[best] < 0.5:
@@ -128,64 +139,42 @@ def _joining(run: Run, task: MaxTask, swaps: Swaps) -> Section:
     text = (
         "Exchange the tens digits of the two largest numbers, so that 85 and 42 become 45 and 82. "
         "The list holds the same digits, but the answer's ones digit changes. On "
-        f"{len(swaps.before):,} such pairs, the model gets both right {percent(joined)} of the "
+        f"{_SAMPLE:,} such pairs, the model gets both right {percent(joined)} of the "
         f"time. {finding}"
     )
-    chart = Bars(
-        list(carried),
-        {"": list(carried.values())},
-        title="The answer follows the swap when these positions are patched",
-        size=(6, 2.2),
-    )
-    return Section("How tens and ones are joined", [Prose(text), chart])
+    chart = views.bars(carried, "The answer follows the swap when these positions are patched")
+    return Section("How tens and ones are joined", [Prose(text), Row([chart])])
 
 
-def _timing(run: Run, task: MaxTask, lists: Inputs, swaps: Swaps) -> Section:
-    unjoined = float(((lists % 10).max(1) == lists.max(1) % 10).mean())
+def _timing(found: TwoDigits) -> Section:
     text = (
         "The tens digit can be had from the tens alone. The ones digit takes two parts that must "
         "arrive together: a join, and a later head that reads it. Without the join, naming the "
-        f"largest ones digit is right on {percent(unjoined)} of these lists."
+        f"largest ones digit is right on {percent(found.unjoined)} of these lists."
     )
-    blocks: list[Block] = []
-    if history := run.history():
-        for digit in task.covers:
-            passed = [row["step"] for row in history if row[f"{digit}_accuracy"] >= _LEARNED]
-            when = (
-                f"passed {_LEARNED:.0%} by step {passed[0]:,}"
-                if passed
-                else f"stayed under {_LEARNED:.0%}"
-            )
-            text += f" In this run's log, the {digit} digit {when}."
-    if steps := run.snapshot_steps():
-        models = [*map(run.snapshot, steps), run.model]
-        scores = [task.accuracies(model, lists) for model in models]
-        lines = {digit: [score[f"{digit}_accuracy"] for score in scores] for digit in task.covers}
-        lines["both of a swapped pair"] = [swaps.both_right(model) for model in models]
-        x = np.maximum([*steps, run.step], 1)
-        blocks.append(
-            Curve(
-                x, lines, log_x=True, title="Right, at each snapshot", x_label="step", size=(6, 2.8)
-            )
-        )
-    return Section("Why the ones digit is the harder one to learn", [Prose(text), *blocks])
+    blocks: list[Block] = [Prose(text)]
+    if len(found.snapshots) > 1:
+        lines = {name: [s[name] for s in found.snapshots.values()] for name in found.scores}
+        steps, title = np.maximum(list(found.snapshots), 1), "Right, at each snapshot"
+        blocks.append(Curve(steps, lines, log_x=True, title=title, x_label="step", size=(6, 2.8)))
+    return Section("Why the ones digit is the harder one to learn", blocks)
 
 
-def _control(run: Run, task: MaxTask, lists: Inputs, swaps: Swaps) -> Section:
-    control = Run.assemble(_CONTROL, read_record(_CONTROL), recipes.one_layer_control())
-    control.load_weights()
-    rows = []
-    for name, model in (("this model", run.model), (control.name, control.model)):
-        scores = task.accuracies(model, lists)
-        shares = scores["tens_accuracy"], scores["ones_accuracy"], swaps.both_right(model)
-        rows.append([name, *map(percent, shares)])
+def _control(found: TwoDigits) -> list[Section]:
+    if found.one_layer is None:
+        return []
     text = (
         "In one layer, a key and a value each see one token and its position. A ones digit cannot "
         "know its own tens digit, so no head can pick it out by that. The control was trained "
-        f"with one layer for {control.step:,} steps, and is scored here on the same lists."
+        "with one layer on the published recipe, and is scored here on the same lists."
     )
-    table = Table(["model", "tens right", "ones right", "both of a swapped pair"], rows)
-    return Section("What one layer cannot do", [Prose(text), table])
+    table = _table("model", {"this model": found.scores, f"zoo:{_CONTROL.name}": found.one_layer})
+    return [Section("What one layer cannot do", [Prose(text), table])]
+
+
+def _table(heading: str, rows: dict[str, Scores]) -> Table:
+    cells = [[name, *map(percent, scores.values())] for name, scores in rows.items()]
+    return Table([heading, "tens right", "ones right", "both of a swapped pair"], cells)
 
 
 def _ones(logits: Tensor) -> Tensor:

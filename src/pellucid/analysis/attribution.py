@@ -1,0 +1,66 @@
+"""Which parts write the answer: each one's direct share of the right token's lead."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pellucid import interp
+from pellucid.analysis import samples
+from pellucid.core.run import Run
+from pellucid.models.stack import final_logits
+from pellucid.report import Prose, Row, Section
+
+_MOST_OUTPUTS = 20
+_OUTPUT = "token of the answer"
+
+
+@dataclass(frozen=True)
+class Attribution:
+    shares: interp.Labelled
+    """`(part, token of the answer)`, averaged over the inputs."""
+    inputs: int
+    source: str
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {"mean_lead": float(self.shares.mean(_OUTPUT).sum())}
+
+
+@torch.no_grad()
+def measure(run: Run) -> Attribution:
+    """Split the right token's lead among the parts of `run`'s model, on test inputs."""
+    task = samples.task_of(run)
+    survey = samples.sample(task, "test")
+    tokens, targets = task.solved(survey.inputs)
+    wrong, span = rivals(run, tokens, targets), targets.shape[1]
+    shown = np.unique(np.linspace(0, span - 1, _MOST_OUTPUTS).round().astype(int)).tolist()
+    leads = (interp.logit_difference(targets[:, i], wrong[:, i], i - span) for i in shown)
+    each = [interp.attribute_logits(run, tokens, lead).mean("batch") for lead in leads]
+    shares = interp.Labelled(
+        torch.stack([share.values for share in each], 1),
+        ("part", _OUTPUT),
+        {"part": each[0].labels("part"), _OUTPUT: [str(i + 1) for i in shown]},
+        "Each part's direct share of the lead",
+    )
+    return Attribution(shares, len(tokens), survey.source)
+
+
+def rivals(run: Run, tokens: Tensor, targets: Tensor) -> Tensor:
+    """For each of the `targets` after these `tokens`, the wrong output that is liked best."""
+    logits = final_logits(run.model, tokens, targets.shape[1])
+    return logits.scatter(-1, targets[..., None], -torch.inf).argmax(-1)
+
+
+def section(found: Attribution) -> Section:
+    overall = found.shares.mean(_OUTPUT)
+    chief = int(overall.values.argmax())
+    words = Prose(
+        f"The right token's logit leads its best rival's by {overall.values.sum():.3g} on average, "
+        f"over {found.inputs:,} inputs ({found.source}). That lead is a sum of what each part "
+        f"writes straight to the logits, and **{overall.labels('part')[chief]}** writes the most: "
+        f"{overall.values[chief]:.3g}."
+    )
+    chart = found.shares.chart()
+    return Section("Attribution: which parts write the answer", [words, Row([chart])])

@@ -1,0 +1,47 @@
+"""A token task whose rule is a user's. A run stores its identity, and never its code."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from pellucid.core.errors import InputError
+from pellucid.core.recipe import TaskSettings
+from pellucid.core.task import Inputs
+from pellucid.core.verdict import Counterexample
+from pellucid.tasks.definition import Definition
+from pellucid.tasks.hashing import digest
+from pellucid.tasks.identity import Identity
+from pellucid.tasks.token_task import TokenTask
+
+
+class UserSettings(TaskSettings):
+    train_share: float = Field(0.9, gt=0, le=1)
+    """The share of the inputs to train on. Half of the rest is for the curves, half for tests."""
+    smoothing: float = Field(0.0, ge=0, lt=1)
+    """Label smoothing."""
+    identity: Identity | None = Field(None, repr=False)
+
+    def build(self) -> "UserTask":
+        return UserTask(self)
+
+
+class UserTask(TokenTask):
+    def __init__(self, settings: UserSettings, definition: Definition | None = None) -> None:
+        if settings.identity is None:
+            raise InputError("a task of your own is a file; give its path, such as my_task.py")
+        self.settings = settings
+        self.identity = identity = settings.identity
+        self.stamp = definition.source if definition else identity.source
+        super().__init__(
+            identity.name, identity.layout, definition, settings.train_share, settings.smoothing
+        )
+
+    def answers_digest(self, inputs: Inputs) -> int:
+        return self._digest(inputs, self.layout.targets(self.definition.answers(inputs)))
+
+    def inputs_of(self, cases: Sequence[Counterexample]) -> Inputs:
+        inputs = self.layout.from_values(case.input for case in cases)
+        return inputs[self.allows(inputs)]
+
+    def _digest(self, inputs: Inputs, targets: Inputs) -> int:
+        return digest(inputs, targets)
