@@ -18,8 +18,8 @@ arguments = parser.parse_args()
 run, target = pellucid.load(arguments.run), ZOO / arguments.name
 shutil.rmtree(target, ignore_errors=True)
 target.mkdir(parents=True)
-# The data's path belongs to the machine that trained it.
-record = run.record.model_copy(update={"data": None})
+# The data's path and the log's ID belong to whoever trained it.
+record = run.record.model_copy(update={"data": None, "wandb_run": None})
 (target / RECORD).write_text(record.model_dump_json(indent=2) + "\n")
 for name in (WEIGHTS, METRICS):
     shutil.copy(run.folder / name, target)

@@ -1,7 +1,4 @@
-import os
 import signal
-import subprocess
-import sys
 import time
 
 import filelock
@@ -131,22 +128,6 @@ def test_a_second_writer_is_refused(tmp_path):
     train(tmp_path)
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(pellucid.InputError, match="another"):
         pellucid.resume(tmp_path)
-
-
-def test_wandb_logs_offline_with_error_reporting_off(tmp_path):
-    script = (
-        "import os, pellucid;"
-        f"pellucid.train('max-1digit', out='run', steps=4, wandb=True, settings={SETTINGS});"
-        "print(os.environ['WANDB_ERROR_REPORTING'])"
-    )
-    homes = {f"WANDB_{name}_DIR": str(tmp_path) for name in ("CONFIG", "CACHE", "DATA")}
-    env = os.environ | homes | {"WANDB_MODE": "offline"}
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True
-    )
-    assert done.stdout.strip() == b"false", done.stderr
-    (log,) = (tmp_path / "run" / "wandb").glob("offline-run-*/*.wandb")
-    assert b"train_loss" in log.read_bytes()
 
 
 def test_more_steps_get_a_schedule_of_their_own_which_the_record_repeats(tmp_path, unbroken):

@@ -35,12 +35,12 @@ class Comparison(Page):
 
 def compare(
     *runs: RunLike | Iterable[RunLike],
-    out: str | Path = "comparison.html",
+    out: str | Path | None = None,
     study: StudyLike | None = None,
     data: str | Path | None = None,
 ) -> Comparison:
     """Score some runs, on `data` if it is given, and write one report on them all."""
-    path = page_path(out)
+    path = page_path(out, Path("comparison.html"))
     lists = ([given] if isinstance(given, Run | str | PathLike) else given for given in runs)
     opened: dict[object, Run] = {}
     for name in (name for names in lists for name in names):

@@ -63,9 +63,8 @@ def starter(exercise: str, out: str | Path | None = None) -> Starter:
     path = path / f"{name}.ipynb" if path.is_dir() else path
     if path.suffix.lower() != ".ipynb":
         raise InputError(f"a starter is a notebook, so --out must end in .ipynb, unlike {path}")
-    if path.exists():
-        raise InputError(f"{path} exists, and may hold your work; choose another --out")
-    files.write_text(path, notebook(name, EXERCISES[name]))
+    with files.claiming(path, f"{path} exists, and may hold your work; choose another --out"):
+        files.write_text(path, notebook(name, EXERCISES[name]))
     return Starter(exercise=name, notebook=path)
 
 

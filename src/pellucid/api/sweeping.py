@@ -16,6 +16,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.results import counted
 from pellucid.core.run import RECORD, Run
+from pellucid.core.seals import own_path
 from pellucid.core.task import Enumerable, Provable, Searchable
 from pellucid.parallel.executors import Outcomes, Pool, run_here
 from pellucid.report import Banner, Block, Table
@@ -200,7 +201,8 @@ def _write(every: Sequence[_Trial], home: Path, skipped: int) -> Sweep:
     first = every[0].error
     if isinstance(first, InputError) and not any(entries) and len({r.error for r in runs}) == 1:
         raise first  # The fault is in the command, not in any one run.
-    write_csv(home / "sweep.csv", _rows(runs))
+    table, page = (own_path(home / name) for name in ("sweep.csv", "sweep.html"))
+    write_csv(table, _rows(runs))
     notices: list[Block] = []
     if errors := _errors(runs):
         headline = f"{len(errors):,} of {counted(len(runs), 'run')} failed"
@@ -208,10 +210,8 @@ def _write(every: Sequence[_Trial], home: Path, skipped: int) -> Sweep:
             Banner(headline, ["Each mean is of the runs that gave that figure."], "bad"),
             Table(["run", "error"], errors),
         ]
-    compared = write_comparison(
-        list(filter(None, entries)), home / "sweep.html", notices, by_settings=True
-    )
-    return Sweep(**dict(compared), csv=home / "sweep.csv", runs=runs, skipped=skipped)
+    compared = write_comparison(list(filter(None, entries)), page, notices, by_settings=True)
+    return Sweep(**dict(compared), csv=table, runs=runs, skipped=skipped)
 
 
 def _rows(runs: Sequence[SweptRun]) -> list[dict[str, object]]:

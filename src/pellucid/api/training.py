@@ -1,6 +1,6 @@
 """Starting and resuming training."""
 
-import itertools
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from pellucid.core.verdict import Verdict
 from pellucid.studies.choosing import StudyLike, choose
 from pellucid.training.logbook import import_wandb
 from pellucid.training.trainer import Trainer
+
+_RUNS = Path("runs")
 
 
 class Trained(Made):
@@ -64,8 +66,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
 ) -> Trained:
     """Train a model into a new run folder. `settings` is like `{"model.layers": 2}`."""
-    if not 0 <= seed < 2**63:
-        raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
+    _check_seed(seed)
     chosen, recipe = choose(study), recipe.lower()
     changes = {**(settings or {}), **({} if steps is None else {"train.steps": steps})}
     record = Record(
@@ -75,13 +76,15 @@ def train(
         settings=chosen.study.recipe(recipe).override(changes).dump(),
         data=None if data is None else Path(data).expanduser().resolve(),
     )
-    folder = Path(out).expanduser() if out else _unused_folder(f"{chosen.label}-{recipe}")
+    # Without `out`, the run gets its real folder last, so that a refusal leaves nothing behind.
+    folder = Path(out).expanduser() if out else _RUNS / uuid.uuid4().hex
     run = assemble(folder, record, chosen.definition)
-    # Everything that can be refused is, before anything is written.
     if is_leader():
         run.require_vacant()
     trainer = _ready(run, device, wandb)
-    if is_leader():
+    if is_leader():  # Any other ranks learn the folder when they join it.
+        if not out:
+            run.folder = _new_folder(f"{chosen.label}-{recipe}")
         run.create()
     return _finish(trainer, wandb)
 
@@ -97,7 +100,13 @@ def resume(
 ) -> Trained:
     """Go on with a run that stopped or, given more `steps` in all, with one that finished.
 
-    Give `data` only if the run's training data has moved.
+    Args:
+        run: The run, which goes on from the checkpoint in its folder.
+        study: The run's task, if it is the user's own.
+        steps: Its new length: any number from the steps that it has taken upwards.
+        data: Where its training data is, if that has moved.
+        device: `cpu`, `cuda` or `cuda:N`.
+        wandb: Whether to log to Weights & Biases too.
     """
     folder = locate(run)
     record = read_record(folder)
@@ -113,14 +122,29 @@ def resume(
 
 def demo(*, out: str | Path | None = None, seed: int = 0) -> Demo:
     """Train a small model, check it on every input, and write its report."""
-    trained = train(studies.DEMO, out=out or _unused_folder("demo"), seed=seed)
+    _check_seed(seed)
+    trained = train(studies.DEMO, out=out or _new_folder("demo"), seed=seed)
     run = load(trained.run)
     return Demo(train=trained, verify=verify(run), explain=explain(run))
 
 
-def _unused_folder(name: str) -> Path:
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(folder for name in names if not (folder := Path("runs", name)).exists())
+def _check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
+
+
+def _new_folder(name: str) -> Path:
+    """Making a folder is atomic, so trainings that start together get one each."""
+    _RUNS.mkdir(exist_ok=True)
+    folder, number = _RUNS / name, 1
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            number += 1
+            folder = _RUNS / f"{name}-{number}"
+        else:
+            return folder
 
 
 def _ready(run: Run, device: str, wandb: bool) -> Trainer:

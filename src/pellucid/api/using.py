@@ -63,9 +63,9 @@ def probe(run: RunLike, *, study: StudyLike | None = None, **options: Any) -> Pr
 def explain(
     run: RunLike, out: str | Path | None = None, *, study: StudyLike | None = None, **options: Any
 ) -> Explanation:
-    """Write the model's report: in its run folder, or for a shipped model in the current one."""
+    """Write the model's report: in its run folder, or if that is read-only in the current one."""
     run = load_finite(run, study)
-    path = page_path(out or _report_path(run))
+    path = page_path(out, _report_path(run))
     write_report = studies.get(run.record.study).explain
     if options.get("input") is not None:
         options["input"] = _word(options["input"])
@@ -77,7 +77,7 @@ def explain(
 
 def _report_path(run: Run) -> Path:
     """A model that was edited in memory does not take the place of the stored one's report."""
-    usual = Path(f"{run.folder.name}.html") if run.shipped else run.folder / REPORT
+    usual = Path(f"{run.folder.resolve().name}.html") if run.read_only else run.folder / REPORT
     return usual if run.is_saved() else usual.with_stem(f"{usual.stem}-edited")
 
 

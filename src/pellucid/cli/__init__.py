@@ -2,12 +2,13 @@
 
 import contextlib
 import sys
+import traceback
 from collections.abc import Sequence
 
 import pellucid
 from pellucid.cli.arguments import parse
 from pellucid.core.allocator import import_for_good, keep_freed_memory
-from pellucid.core.errors import InputError
+from pellucid.core.errors import InputError, within_memory
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,12 +16,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         call = parse(sys.argv[1:] if argv is None else argv)
         keep_freed_memory()
         import_for_good("pellucid.api")
-        result = getattr(pellucid, call.function)(*call.arguments, **call.options)
+        with within_memory("this job", "give it less to do, or a smaller model"):
+            result = getattr(pellucid, call.function)(*call.arguments, **call.options)
     except (InputError, OSError) as error:
         print("pellucid:", *str(error).split(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+    except Exception:  # Python's own status for this is 1, which here means a counterexample.
+        traceback.print_exc()
+        return 3
     from pellucid.core.progress import is_leader  # Rich is slow to import.
 
     if is_leader():

@@ -66,7 +66,7 @@ def _parser() -> _Parser:
         prog="pellucid",
         description="Train small neural networks, verify whether they are really right, "
         "and explain how they work. Start with `pellucid demo`.",
-        epilog="Exit status: 0 fine, 1 a counterexample or a failed check, 2 bad input.",
+        epilog="Exit status: 0 fine, 1 a counterexample or a failed check, 2 bad input, 3 a crash.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -122,7 +122,7 @@ def _parser() -> _Parser:
 
     add = command("resume", "resume", "go on with a training that stopped")
     run_arguments(add, "a run folder")
-    add("--steps", type=int, metavar="N", help="train on to this many steps in all")
+    add("--steps", type=int, metavar="N", help="train to this many steps in all")
     training_options(add)
 
     add = command("eval", "evaluate", "score a model", "options")

@@ -3,7 +3,10 @@
 import difflib
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_OUT_OF_MEMORY = ("allocate memory", "out of memory", "bad_alloc", "not enough memory")
 
 
 class InputError(ValueError):
@@ -18,6 +21,18 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
         return InputError(f"unknown {kind} {name!r}; did you mean {spellings[nearest[0]]!r}?")
     mend = f"choose from {', '.join(choices)}" if choices else "there are none here"
     return InputError(f"unknown {kind} {name!r}; {mend}")
+
+
+@contextmanager
+def within_memory(what: str, mend: str = "make the model smaller") -> Iterator[None]:
+    """Running out of memory is something that the user can mend."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On the CPU, PyTorch has no class of error for this.
+        if not (isinstance(error, MemoryError) or any(w in str(error) for w in _OUT_OF_MEMORY)):
+            raise
+        raise InputError(f"{what} does not fit in memory; {mend}") from None
 
 
 def missing_extra(feature: str, extra: str) -> InputError:

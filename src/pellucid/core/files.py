@@ -1,5 +1,6 @@
 """Reading and writing files so that a crash loses nothing and a bad file gets a clear line."""
 
+import itertools
 import json
 import os
 import uuid
@@ -23,6 +24,7 @@ Document = TypeVar("Document", bound=BaseModel)
 
 MAX_TEXT_BYTES = 2**30
 """Of a text file that is read whole."""
+_DRAFT = ".pellucid-draft-"
 
 
 def cache_folder() -> Path:
@@ -30,11 +32,29 @@ def cache_folder() -> Path:
     return Path(os.environ.get("PELLUCID_CACHE") or platformdirs.user_cache_path("pellucid"))
 
 
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in a folder, which may itself have to be made first."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    # Root may write anywhere, but whoever took away every permission to write meant it.
+    return os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """The path, and then the same with -2, -3 and so on before its suffix."""
+    yield path
+    for number in itertools.count(2):
+        yield path.with_stem(f"{path.stem}-{number}")
+
+
+def unused(path: Path) -> Path:
+    return next(name for name in numbered(path) if not os.path.lexists(name))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which replaces `path` only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    draft = path.with_name(f"{_DRAFT}{uuid.uuid4().hex}{path.suffix}")
     try:
         yield draft
         with draft.open("r+b") as file:
@@ -42,6 +62,27 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def discard_drafts(folder: Path, suffix: str) -> None:
+    """Delete what a kill left half written here. Nobody else may be writing such files."""
+    for draft in folder.glob(f"{_DRAFT}{'[0-9a-f]' * 32}{suffix}"):
+        draft.unlink()
+
+
+@contextmanager
+def claiming(path: Path, refusal: str) -> Iterator[None]:
+    """Reserve a new file's name. Of any who try at once, one succeeds and the rest are refused."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        raise InputError(refusal) from None
+    try:
+        yield
+    except BaseException:
+        path.unlink()
+        raise
 
 
 @contextmanager
@@ -53,6 +94,11 @@ def locked(path: Path, refusal: str, seconds: float = 0) -> Iterator[None]:
         raise InputError(refusal) from None
     with held:
         yield
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -99,8 +145,7 @@ def _respelled(value: Any, kind: Any) -> Any:
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
     # Cloning lets tied weights be stored under both of their names.
     copies = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
-    with replacing(path) as draft:
-        draft.write_bytes(safetensors.torch.save(copies, notes))
+    write_bytes(path, safetensors.torch.save(copies, notes))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import nn
 
-from pellucid.core.errors import unknown
+from pellucid.core.errors import unknown, within_memory
 from pellucid.core.settings import Settings
 from pellucid.core.task import Task
 
@@ -52,6 +52,8 @@ class TrainSettings(Settings):
     """The share of the steps that pass before it starts to fall."""
     cycles: tuple[PositiveInt, ...] = ()
     """The steps at which the schedule ends and starts anew; `resume --steps` adds one."""
+    planned_ends: tuple[PositiveInt, ...] = ()
+    """Where each cycle's schedule was to end, if `resume --steps` has cut any short."""
     clip: float = Field(0.0, ge=0)
     """The largest gradient norm; 0 for no clipping."""
     attempt_steps: int = Field(0, ge=0)
@@ -74,11 +76,32 @@ class TrainSettings(Settings):
     def _cycles_fit(self) -> Self:
         if self.cycles and (self.attempt_steps or max(self.cycles) >= self.steps):
             raise ValueError("cycles must end before the last step, and need attempt_steps 0")
+        ends = sorted({*self.cycles, self.steps})
+        pairs = zip(ends, self.planned_ends, strict=False)
+        if len(self.planned_ends) not in (0, len(ends)) or any(end > plan for end, plan in pairs):
+            raise ValueError("planned_ends needs a step for each cycle, no earlier than its end")
         return self
 
     @property
     def attempt_length(self) -> int:
         return min(self.attempt_steps or self.steps, self.steps)
+
+    def cycle_ends(self) -> dict[int, int]:
+        """The step at which each cycle ends, in order, and that at which it was planned to."""
+        ends = sorted({*self.cycles, self.attempt_length})
+        return dict(zip(ends, self.planned_ends or ends, strict=True))
+
+    def cycle_at(self, step: int) -> tuple[int, int]:
+        """The steps at which the schedule that holds this one starts, and is planned to end."""
+        ends = self.cycle_ends()
+        start = max((end for end in self.cycles if end <= step), default=0)
+        return start, next(planned for end, planned in ends.items() if end > start)
+
+    def progress_at(self, step: int) -> float:
+        """From 0 to 1. A curriculum runs its course once, however far a run is later extended."""
+        if any(end == planned <= step for end, planned in self.cycle_ends().items()):
+            return 1.0
+        return step / self.cycle_at(step)[1]
 
 
 @dataclass(frozen=True)
@@ -109,6 +132,6 @@ class Recipe:
 
     def new_model(self, task: Task, seed: int) -> nn.Module:
         """Random weights that depend on the seed alone, leaving PyTorch's generator as it was."""
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), within_memory("the model"):
             torch.default_generator.manual_seed(seed)
             return self.model.build(task).eval()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.machines import Machine
 from pellucid.core.recipe import Recipe
+from pellucid.core.seals import own_path
 from pellucid.core.seen import Seen
 from pellucid.core.task import Task
 
@@ -30,6 +32,7 @@ METRICS = "metrics.jsonl"
 SEEN = "seen.safetensors"
 SNAPSHOTS = "snapshots"
 RESULTS = "results"
+LOCK = ".lock"
 REPORT, OUTDATED_REPORT = "report.html", "report-outdated.html"
 
 
@@ -51,6 +54,8 @@ class Record(Stamp):
     imported_from: str | None = None
     machines: list[Machine] = []
     """What trained it, in order. An imported run, or one from Pellucid 0.1.0, has none."""
+    wandb_run: str | None = None
+    """The ID of its run on Weights & Biases, which `resume` goes on with."""
 
 
 def read_record(folder: Path) -> Record:
@@ -83,6 +88,19 @@ def require_finite(model: nn.Module, source: object, mend: str) -> None:
     for name, weight in model.state_dict().items():
         if not weight.isfinite().all():
             raise InputError(f"{source} has NaN or infinity in {name}; {mend}")
+
+
+def read_weights(path: Path) -> tuple[dict[str, Tensor], int, bool]:
+    """A run's weights, how many steps they have had, and whether their training had ended."""
+    weights, notes = files.read_tensors(path)
+    training = json.loads(notes.get("training", "{}"))
+    return weights, training.get("step", 0), bool(training.get("finished", True))
+
+
+def same_weights(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> bool:
+    return one.keys() == other.keys() and all(
+        torch.equal(weight.cpu(), other[name].cpu()) for name, weight in one.items()
+    )
 
 
 def set_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
@@ -135,6 +153,11 @@ class Run:
         return self.folder.resolve().parent == ZOO.resolve()
 
     @property
+    def read_only(self) -> bool:
+        """Whether what is written about the run must go somewhere other than its folder."""
+        return self.shipped or not files.is_writable(self.folder)
+
+    @property
     def name(self) -> str:
         return f"zoo:{self.folder.name}" if self.shipped else str(self.folder)
 
@@ -152,14 +175,23 @@ class Run:
     def require_vacant(self) -> None:
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file; give --out a folder")
-        for name in (RECORD, WEIGHTS, CHECKPOINT, METRICS, SNAPSHOTS):
-            if (self.folder / name).exists():
-                raise InputError(f"{self.folder} already holds a run; choose another --out")
+        if (self.folder / RECORD).exists():
+            raise InputError(self._taken)
+        needed = [self.folder / name for name in (WEIGHTS, CHECKPOINT, METRICS, SEEN, SNAPSHOTS)]
+        if (lock := self.folder / LOCK).exists() and lock.stat().st_size:  # Ours are empty.
+            needed.append(lock)
+        for path in filter(os.path.lexists, needed):
+            raise InputError(f"{path} exists, and a run needs that name; choose another --out")
 
     def create(self) -> None:
         """Claim the folder by writing the record."""
         self.require_vacant()
-        self.save_record()
+        with files.claiming(self.folder / RECORD, self._taken):
+            self.save_record()
+
+    @property
+    def _taken(self) -> str:
+        return f"{self.folder} already holds a run; choose another --out"
 
     def save_record(self) -> None:
         files.write_text(self.folder / RECORD, self.record.model_dump_json(indent=2) + "\n")
@@ -170,22 +202,18 @@ class Run:
             stored = files.read_tensors(self.folder / WEIGHTS)[0]
         except InputError:
             return False
-        state = self.model.state_dict()
-        same = (name in stored and torch.equal(t.cpu(), stored[name]) for name, t in state.items())
-        return all(same) and not is_hooked(self.model)
+        return same_weights(self.model.state_dict(), stored) and not is_hooked(self.model)
 
     def save_weights(self, finished: bool = True) -> None:
-        if (self.folder / REPORT).exists() and not self.is_saved():
-            (self.folder / REPORT).replace(self.folder / OUTDATED_REPORT)
+        if (report := own_path(self.folder / REPORT)).exists() and not self.is_saved():
+            report.replace(own_path(self.folder / OUTDATED_REPORT))
         self.finished, state = finished, self.model.state_dict()
         notes = json.dumps({"step": self.step, "finished": finished})
         files.write_tensors(self.folder / WEIGHTS, state, training=notes)
 
     def load_weights(self) -> None:
-        weights, notes = files.read_tensors(self.folder / WEIGHTS)
+        weights, self.step, self.finished = read_weights(self.folder / WEIGHTS)
         set_weights(self.model, weights, self.folder / WEIGHTS)
-        training = json.loads(notes.get("training", "{}"))
-        self.step, self.finished = training.get("step", 0), bool(training.get("finished", True))
 
     def history(self) -> list[dict[str, float]]:
         """The lines of `metrics.jsonl` up to the weights' step."""
@@ -214,8 +242,14 @@ class Run:
 
     def results_folder(self) -> Path:
         """Results are filed under the hash of the weights in memory, so none can go stale."""
-        home = files.cache_folder() / "zoo" / self.folder.name if self.shipped else self.folder
-        return home / RESULTS / f"{weights_hash(self.model)[:16]}-{self.task.stamp}".rstrip("-")
+        name = f"{weights_hash(self.model)[:16]}-{self.task.stamp}".rstrip("-")
+        if not self.read_only and files.is_writable(self.folder / RESULTS / name):
+            return self.folder / RESULTS / name
+        if self.shipped:
+            return files.cache_folder() / "zoo" / self.folder.name / RESULTS / name
+        # The record is in the key, as the same weights may come to this path with another task.
+        key = os.fsencode(self.folder.resolve()) + self.record.model_dump_json().encode()
+        return files.cache_folder() / "runs" / hashlib.sha256(key).hexdigest()[:16] / RESULTS / name
 
     def save_result(self, name: str, result: BaseModel) -> None:
         """A hooked model's results are not its weights', so they are neither stored nor read."""
@@ -229,7 +263,7 @@ class Run:
         return files.read_json(path, kind) if path else None
 
     def result_file(self, name: str) -> Path | None:
-        """The one that was written here, or else the one that a shipped model came with."""
+        """The one that was written here, or else the one that a read-only run came with."""
         written = self.results_folder()
         paths = written / name, self.folder / RESULTS / written.name / name
         return next((path for path in paths if path.exists() and not is_hooked(self.model)), None)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from pellucid.core.errors import InputError
+from pellucid.core.run import same_weights
 
 
 @dataclass
@@ -39,13 +39,7 @@ class Memory:
         """
         if not self.kept or not self.kept.keys().isdisjoint(layers):
             return self.copy()
-        if len(layers) != len(self.kept) or not all(map(_same_weights, self.kept, layers)):
+        ours, theirs = (nn.ModuleList(group).state_dict() for group in (self.kept, layers))
+        if not same_weights(ours, theirs):
             raise InputError("another model filled this Memory; give each model its own")
         return Memory(self.length, dict(zip(layers, self.kept.values(), strict=True)))
-
-
-def _same_weights(one: nn.Module, other: nn.Module) -> bool:
-    ours, theirs = one.state_dict(), other.state_dict()
-    return ours.keys() == theirs.keys() and all(
-        torch.equal(weight, theirs[name].to(weight.device)) for name, weight in ours.items()
-    )

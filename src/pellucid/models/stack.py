@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor, nn
 
-from pellucid.core.errors import InputError
+from pellucid.core.errors import InputError, within_memory
 from pellucid.core.recipe import ModelSettings
 from pellucid.core.taps import NO_TAP, Cache, Tap
 from pellucid.core.task import Model, Tokenized
@@ -109,6 +109,7 @@ class StackSettings(ModelSettings):
 class Stack(nn.Module):
     """Maps tokens `(batch, position)` to logits `(batch, position, output token)`."""
 
+    @within_memory("the model")
     def __init__(
         self, settings: StackSettings, vocabulary: int, context: int, outputs: int | None = None
     ) -> None:

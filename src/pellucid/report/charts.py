@@ -110,8 +110,7 @@ def _save(block: Block, path: Path) -> Path:
             f"a figure holds from 1 to {_MOST_IN_A_FIGURE} charts, and this block has "
             f"{len(charts):,}; narrow it, or save it as a page with Report(title, blocks=[block])"
         )
-    with files.replacing(path) as draft:
-        draft.write_bytes(_render(charts, path.suffix[1:].lower()))
+    files.write_bytes(path, _render(charts, path.suffix[1:].lower()))
     return path
 
 

@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from pellucid.core import files
+from pellucid.core.seals import write_sealed
 
 _ASSETS = Path(__file__).parent / "assets"
 
@@ -53,7 +54,7 @@ class Report:
         return _templates().get_template("page.html").render(report=self, assets=assets)
 
     def save(self, path: str | Path) -> Path:
-        files.write_text(Path(path), self.html())
+        write_sealed(Path(path), self.html())
         return Path(path)
 
     def _repr_html_(self) -> str:

@@ -64,7 +64,6 @@ class Batches:
         settings = self.run.recipe.train
         rng = np.random.default_rng([self.run.record.seed, step])
         dropout_seed = int(rng.integers(2**63))
-        # A curriculum runs its course once, however far the run is later extended.
-        progress = min(1.0, taken / min(settings.attempt_length, *settings.cycles, settings.steps))
+        progress = settings.progress_at(taken)
         fresh = self.run.task.sample(settings.batch_size - self._hard, rng, progress)
         return Draw(fresh, dropout_seed, rng)

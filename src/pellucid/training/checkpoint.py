@@ -8,6 +8,8 @@ from torch import Tensor
 
 from pellucid.core import files
 from pellucid.core.errors import InputError
+from pellucid.core.recipe import TrainSettings
+from pellucid.core.run import read_weights, same_weights
 
 
 class State(BaseModel):
@@ -22,6 +24,11 @@ class State(BaseModel):
     loss_sum: float = 0.0
     losses: int = 0
 
+    def is_over(self, settings: TrainSettings) -> bool:
+        """Whether training has ended, and no cycle has been added since."""
+        extended = self.step < settings.steps and self.step in (0, *settings.cycles)
+        return self.finished and not extended
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -33,6 +40,15 @@ class Checkpoint:
     def write(self, path: Path) -> None:
         tensors = {f"model.{name}": tensor for name, tensor in self.weights.items()}
         files.write_tensors(path, tensors | self.others, state=self.state.model_dump_json())
+
+    def is_departed_from(self, path: Path) -> bool:
+        """Whether a weights file holds what training did not put there, such as a user's edit."""
+        try:
+            weights, step, finished = read_weights(path)
+        except InputError:
+            return False  # It is missing or damaged, and is to be had from here.
+        behind = step < self.state.step and not finished  # After a kill between the two writes.
+        return not (behind or same_weights(weights, self.weights))
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":

@@ -2,8 +2,6 @@
 
 import copy
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import nn
@@ -23,20 +21,6 @@ def pick_device(name: str) -> torch.device:
     if number >= torch.cuda.device_count():
         raise InputError(f"PyTorch finds no device 'cuda:{number}' here; use --device cpu")
     return torch.device("cuda", number)
-
-
-@contextmanager
-def within_memory() -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        # On the CPU, PyTorch has no class of error for this.
-        typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not (typed or "can't allocate memory" in str(error)):
-            raise
-        raise InputError(
-            "a step does not fit in memory; raise --train.accumulate, or make the model smaller"
-        ) from None
 
 
 def working_copy(model: nn.Module, device: torch.device, compiled: bool) -> nn.Module:

@@ -33,23 +33,39 @@ def logbook(run: Run, use_wandb: bool) -> Iterator[Log]:
     files.write_text(path, "".join(json.dumps(row) + "\n" for row in run.history()))
     with ExitStack() as stack:
         lines = stack.enter_context(path.open("a", encoding="utf-8", buffering=1))
-        remote = None
-        if use_wandb:
-            wandb = import_wandb()
-            config = run.record.model_dump(mode="json", exclude={"data"})
-            project = os.environ.get("WANDB_PROJECT", "pellucid")
-            try:
-                started = wandb.init(project=project, dir=run.folder, config=config)
-            except wandb.Error as error:
-                raise InputError(
-                    f"Weights & Biases did not start ({error}); run `wandb login` or set "
-                    f"WANDB_MODE=offline, then `{run.command('resume')}` with --wandb"
-                ) from None
-            remote = stack.enter_context(started)
+        send = stack.enter_context(_wandb_log(run)) if use_wandb else None
 
         def log(row: dict[str, float]) -> None:
             lines.write(json.dumps(row) + "\n")
-            if remote:
-                remote.log(row, step=int(row["step"]))
+            if send:
+                send(row)
 
         yield log
+
+
+@contextmanager
+def _wandb_log(run: Run) -> Iterator[Log]:
+    """Logs to the caller's open run, and leaves it open; or else to this training's own."""
+    wandb = import_wandb()
+    if wandb.run is not None:
+        yield wandb.run.log  # Its steps are the caller's to count, and a row holds ours.
+        return
+    earlier = run.record.wandb_run
+    try:
+        remote = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", "pellucid"),
+            dir=run.folder,
+            config=run.record.model_dump(mode="json", exclude={"data", "wandb_run"}),
+            id=earlier,
+            resume="allow" if earlier else None,
+            allow_val_change=True,  # `resume --steps` changes the settings.
+        )
+    except wandb.Error as error:
+        raise InputError(
+            f"Weights & Biases did not start ({error}); run `wandb login` or set "
+            f"WANDB_MODE=offline, then `{run.command('resume')}` with --wandb"
+        ) from None
+    with remote:
+        run.record.wandb_run = remote.id
+        run.save_record()
+        yield lambda row: remote.log(row, step=int(row["step"]))

@@ -15,8 +15,7 @@ from pellucid.core.recipe import TrainSettings
 
 def schedule(settings: TrainSettings, step: int) -> float:
     """The share of the peak learning rate at a step of an attempt, counted from 0."""
-    start = max((end for end in settings.cycles if end <= step), default=0)
-    stop = min((end for end in settings.cycles if end > step), default=settings.attempt_length)
+    start, stop = settings.cycle_at(step)
     step, steps = step - start, stop - start
     rise = min(1.0, (step + 1) / max(1.0, settings.warmup * steps))
     fallen = max(0.0, (step / steps - settings.hold) / (1 - settings.hold))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,18 +18,28 @@ import torch
 from torch import Tensor, nn
 
 from pellucid.core import files
-from pellucid.core.errors import InputError
+from pellucid.core.errors import InputError, within_memory
 from pellucid.core.machines import Machine, followed_by
 from pellucid.core.progress import progress_bar, say
-from pellucid.core.run import CHECKPOINT, SEEN, Run, set_weights
+from pellucid.core.run import (
+    CHECKPOINT,
+    LOCK,
+    SEEN,
+    SNAPSHOTS,
+    WEIGHTS,
+    Run,
+    read_record,
+    set_weights,
+)
 from pellucid.core.task import Batch, Reviewing
 from pellucid.training.batches import Batches, Draw
 from pellucid.training.checkpoint import Checkpoint, State
-from pellucid.training.devices import pick_device, within_memory, working_copy
+from pellucid.training.devices import pick_device, working_copy
 from pellucid.training.interrupts import deferred_interrupt
 from pellucid.training.logbook import Log, logbook
 from pellucid.training.optimizer import Optimizer, schedule
 from pellucid.training.ranks import Ranks
+from pellucid.training.replanning import replanned
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 
@@ -42,42 +53,68 @@ class Trainer:
         self.leads = self.ranks.own == 0
         self.batches = Batches(run, self.ranks, self._scored_model)
         self.device = pick_device(device)
-        self.model = working_copy(run.model, self.device, self.settings.compile)
-        self.optimizer = Optimizer(self.model, self.settings)
+        with within_memory("the model, with its optimiser's state,"):
+            self.model = working_copy(run.model, self.device, self.settings.compile)
+            self.optimizer = Optimizer(self.model, self.settings)
         self.state = State()
 
     def train(self, use_wandb: bool = False, steps: int | None = None) -> State:
-        """Train to the end, or on to more `steps`, from the run's checkpoint if it has one."""
-        if steps is not None and steps != self.settings.steps:
-            self._extend(steps)
-        cuda = [self.device] if self.device.type == "cuda" else []
+        """Train to the end, or to `steps` in all, from the run's checkpoint if it has one."""
+        run, cuda = self.run, [self.device] if self.device.type == "cuda" else []
         with self.ranks.joined(self.device), torch.random.fork_rng(cuda), ExitStack() as stack:
+            stack.enter_context(within_memory("the checkpoint"))
+            run.folder = self.ranks.from_leader(lambda: self._lock(stack))
+            saved, edited = self.ranks.from_leader(self._read_checkpoint)
+            self.state = saved.state if saved else State()
+            if steps is not None and steps != self.settings.steps:
+                self.settings = replanned(self.settings, steps, self.state, run.name)
+                run.recipe = replace(run.recipe, train=self.settings)
+                run.record.settings = run.recipe.dump()
+            if edited:
+                self._keep_edited_weights()
+                return self.state
             if self.leads:
-                self._lock(stack)
-                self.run.save_record()
-                self.task.seen.write(self.run.folder / SEEN)
-            self._restore()
+                run.save_record()
+                self.task.seen.write(run.folder / SEEN)
+            self._restore(saved)
+            del saved  # It is three times the model's size.
             self._record_machine()
-            with torch.enable_grad(), within_memory():
-                self._loop(stack.enter_context(logbook(self.run, use_wandb)))
+            log = stack.enter_context(logbook(run, use_wandb and not self.state.finished))
+            mend = "raise --train.accumulate, or make the model smaller"
+            with torch.enable_grad(), within_memory("a step", mend):
+                self._loop(log)
         return self.state
 
-    def _extend(self, steps: int) -> None:
-        """The new steps get a schedule of their own, so the settings still say how to repeat it."""
-        old = self.settings
-        if steps < old.steps or old.attempt_steps:
-            why = "restarts as it needs" if old.attempt_steps else f"has {old.steps:,} in all"
-            raise InputError(f"{self.run.name} {why}, so cannot take {steps:,} steps; train anew")
-        cycles = (*old.cycles, old.steps) if old.steps else ()
-        self.settings = old.replace("train.", steps=steps, cycles=cycles)
-        self.run.recipe = replace(self.run.recipe, train=self.settings)
-        self.run.record.settings = self.run.recipe.dump()
+    def _lock(self, stack: ExitStack) -> Path:
+        """Become the only one to train in the run's folder, which is returned."""
+        run = self.run
+        if run.read_only:
+            raise InputError(f"{run.name} is read-only; train on in a copy of it")
+        refusal = f"another process is training {run.name}; wait for it"
+        stack.enter_context(files.locked(run.folder / LOCK, refusal))
+        if read_record(run.folder).settings != run.record.settings:
+            raise InputError(f"another process has just changed {run.name}; try again")
+        for folder in (run.folder, run.folder / SNAPSHOTS):
+            files.discard_drafts(folder, ".safetensors")
+        return run.folder
 
-    def _lock(self, stack: ExitStack) -> None:
-        refusal = f"another process is training {self.run.name}; wait for it"
-        stack.enter_context(files.locked(self.run.folder / ".lock", refusal))
-        for draft in self.run.folder.rglob(".*-*.safetensors"):  # Left half written by a kill.
-            draft.unlink()
+    def _read_checkpoint(self) -> tuple[Checkpoint | None, bool]:
+        """The checkpoint, if there is one, and whether the run's weights were edited after it."""
+        if not (path := self.run.folder / CHECKPOINT).exists():
+            return None, False
+        saved = Checkpoint.read(path)
+        return saved, saved.is_departed_from(self.run.folder / WEIGHTS)
+
+    def _keep_edited_weights(self) -> None:
+        """Training goes on from the checkpoint, so it would write over them."""
+        run = self.run
+        if not self.state.is_over(self.settings):
+            raise InputError(
+                f"{run.folder / WEIGHTS} was edited after its checkpoint, and training would "
+                "replace it; move it elsewhere to go on from the checkpoint"
+            )
+        run.load_weights()
+        say(f"{run.name} is finished. Its weights were edited since, and are left as they are.")
 
     def _record_machine(self) -> None:
         state, record = self.state, self.run.record
@@ -224,9 +261,8 @@ class Trainer:
         if self.leads:
             self.run.save_weights(self.state.finished)
 
-    def _restore(self) -> None:
+    def _restore(self, saved: Checkpoint | None) -> None:
         path = self.run.folder / CHECKPOINT
-        saved = self.ranks.from_leader(lambda: Checkpoint.read(path) if path.exists() else None)
         if saved is None:
             self._save()
             return
@@ -237,8 +273,7 @@ class Trainer:
             tensor.copy_(saved.others[name])
         if "hard_inputs" in saved.others:
             self.batches.hard_inputs = saved.others["hard_inputs"].numpy()
-        self.state = saved.state
         self.run.step = self.state.step
-        if self.state.finished and self.state.step in (0, *self.settings.cycles):
+        if self.state.finished and not self.state.is_over(self.settings):
             self.state.finished = False
             self._save()

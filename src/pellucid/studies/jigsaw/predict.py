@@ -1,6 +1,5 @@
 """Solving one picture, and writing the result at the picture's own resolution."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -47,7 +46,7 @@ def solve_picture(
     picture = open_picture(path)
     if min(picture.size) < across:
         raise InputError(f"{path} is too small to cut {across} by {across}; use a larger picture")
-    out = out.expanduser() if out else _unused(Path(f"{path.stem}-solved.png"))
+    out = out.expanduser() if out else files.unused(Path(f"{path.stem}-solved.png"))
     if not is_picture(out):
         raise InputError(f"--out {out} must end in one of {', '.join(sorted(SUFFIXES))}")
     if out.exists() and out.samefile(path):
@@ -61,7 +60,9 @@ def solve_picture(
     places = solve(torch.tensor(to_planes(small)))
     image = _save(_join([tiles[slot] for slot in places.argsort()], across), out)
     if rng:  # Saved second, so that it cannot take the name of `out`.
-        puzzle = _save(_join(tiles, across), _unused(out.with_name(f"{path.stem}-shuffled.png")))
+        puzzle = _save(
+            _join(tiles, across), files.unused(out.with_name(f"{path.stem}-shuffled.png"))
+        )
     return Solution(output=places.tolist(), expected=truth, image=image, puzzle=puzzle)
 
 
@@ -91,11 +92,6 @@ def _join(tiles: Sequence[Image.Image], across: int) -> Image.Image:
     for place, tile in enumerate(tiles):
         picture.paste(tile, (place % across * width, place // across * height))
     return picture
-
-
-def _unused(path: Path) -> Path:
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(name for name in itertools.chain([path], numbered) if not name.exists())
 
 
 def _save(picture: Image.Image, path: Path) -> Path:
