@@ -40,7 +40,8 @@ def save(model, path, config=None):
 def test_the_configuration_counts_beside_weights_of_any_name(build, cli, tmp_path, name, change):
     source = save(build("attention-only").float(), tmp_path / name, SIZES | change)
     for given in (source, tmp_path):
-        assert cli("import", given, "--out", tmp_path / "run").refused("config.json", *change)
+        ran = cli("import", given, "--out", tmp_path / "run")
+        assert ran.refused("config.json", *change) and "correct the file" not in ran.err
 
 
 @pytest.mark.parametrize("key", ["normalization_type", "normalization"])

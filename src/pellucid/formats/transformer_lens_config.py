@@ -19,6 +19,20 @@ USUAL = (
 """TransformerLens's defaults, in words. They leave no trace in the weights."""
 
 _EPS, _UNSET = 1e-5, -1.0
+_FIXED = (
+    "attention_dir",
+    "positional_embedding_type",
+    "shortformer_pos",
+    "use_attn_scale",
+    "scale_attn_by_inverse_layer_idx",
+    "use_local_attn",
+    "use_logn_attn",
+    "clip_qkv",
+    "parallel_attn_mlp",
+    "post_embedding_ln",
+    "use_normalization_before_and_after",
+)
+"""The keys for which a stack can follow only the default."""
 _NormName = Literal["LN", "LNPre", "RMS", "RMSPre"] | None
 
 
@@ -30,16 +44,16 @@ class Config(BaseModel):
     d_head: int | None = None
     act_fn: str | None = None
     normalization_type: _NormName = None
-    attention_dir: Literal["causal"] = "causal"
-    positional_embedding_type: Literal["standard"] = "standard"
-    use_attn_scale: Literal[True] = True
-    scale_attn_by_inverse_layer_idx: Literal[False] = False
-    use_local_attn: Literal[False] = False
-    use_logn_attn: Literal[False] = False
-    clip_qkv: None = None
-    parallel_attn_mlp: Literal[False] = False
-    post_embedding_ln: Literal[False] = False
-    use_normalization_before_and_after: Literal[False] = False
+    attention_dir: str = "causal"
+    positional_embedding_type: str = "standard"
+    use_attn_scale: bool = True
+    scale_attn_by_inverse_layer_idx: bool = False
+    use_local_attn: bool = False
+    use_logn_attn: bool = False
+    clip_qkv: float | None = None
+    parallel_attn_mlp: bool = False
+    post_embedding_ln: bool = False
+    use_normalization_before_and_after: bool = False
     final_rms: bool = False
     eps: float = _EPS
     attn_scale: float = _UNSET
@@ -47,7 +61,7 @@ class Config(BaseModel):
     output_logits_soft_cap: float = _UNSET
     # The older names of `normalization_type` and `positional_embedding_type`.
     normalization: _NormName = None
-    shortformer_pos: Literal[False] | None = False
+    shortformer_pos: bool = False
 
     @classmethod
     def beside(cls, weights: Path) -> "Config":
@@ -82,7 +96,8 @@ class Config(BaseModel):
                     f"{path} sets {key} to {getattr(self, key)}, but {weights.name} has {size}; "
                     "put the weights in a folder with their own configuration, or with none"
                 )
-        usual = {
+        usual = {key: getattr(self, key) == Config.model_fields[key].default for key in _FIXED}
+        usual |= {
             "final_rms": not self.final_rms or settings.norm != "layer",
             "eps": math.isclose(self.eps, _EPS, rel_tol=1e-6),
             "attn_scale": self.attn_scale == _UNSET
