@@ -13,14 +13,13 @@ import numpy as np
 import torch
 
 import pellucid
-from pellucid.verification.domain import Domain
 from pellucid.verification.fast import fast_checker
 
 PREFIXES, PLAIN_INPUTS, TURNS = 2048, 50_000, 5
 
 torch.set_grad_enabled(False)
 run = pellucid.load(sys.argv[1] if sys.argv[1:] else "zoo:max-2digit")
-domain, rng = Domain(run.task.slots), np.random.default_rng(0)
+domain, rng = run.task.domain, np.random.default_rng(0)
 checker = fast_checker(run.task, run.model, domain)
 order = checker.order(np.arange(domain.prefix_count))
 tokens = run.task.answered(run.task.lists.uniform(PLAIN_INPUTS, rng))[:, :-1]

@@ -6,6 +6,7 @@ import html
 import json
 import shutil
 from html.parser import HTMLParser
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,7 @@ def shows_as_text(report, name=NAME):
 def test_training_and_exchanging(home, result, monkeypatch):
     tiny = {"task.length": 2, "model.d_model": 4, "model.heads": 1, "train.steps": 2}
     train = functools.partial(pellucid.train, settings=tiny)
-    monkeypatch.setattr("pellucid.api.training.train", train)
+    monkeypatch.setattr(import_module("pellucid.api.demo"), "train", train)
     run = result("demo", "--out", home / NAME)["train"]["run"]
     assert result("resume", run, "--steps", 4)["steps"] == 4
     (home / f"{NAME}.txt").write_text("3 4\n")

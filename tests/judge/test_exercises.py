@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from judge.examples import RIGHT, WRONG, edited
 
 from pellucid import InputError
-from pellucid.api.exercises import check
+from pellucid.api.check import check
 from pellucid.judge import summaries, trial
 from pellucid.judge.exercises import EXERCISES
 from pellucid.judge.judgement import judge

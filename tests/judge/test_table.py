@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pellucid.api.exercises import check
+from pellucid.api.check import check
 
 HERE = Path(__file__).parent
 WRONG, RIGHT = (sorted((HERE / "answers" / kind).glob("*.py")) for kind in ("wrong", "right"))

@@ -9,6 +9,7 @@ import pellucid
 from pellucid.core.results import Share, percent
 from pellucid.studies.max_of_list.lists import Lists
 from pellucid.studies.max_of_list.task import MaxSettings
+from pellucid.tasks.input_files import read_inputs
 
 TASKS = st.builds(MaxSettings, digits=st.integers(1, 2), length=st.integers(2, 9)).map(
     MaxSettings.build
@@ -86,8 +87,8 @@ def test_encode_refuses_what_is_not_a_list_of_the_task(lists):
 def test_files_as_people_save_them(tmp_path, text):
     (tmp_path / "my lists é.csv").write_text(text, encoding="utf-8", newline="")
     for path in (tmp_path, tmp_path / "my lists é.csv"):
-        rows = MaxSettings(digits=2).build().reader.read(path).values()
-        assert [row.tolist() for row in rows] == [[42, 17, 85, 3, 61], [1, 2, 3, 4, 5]]
+        rows = read_inputs(MaxSettings(digits=2).build().reader, path).values()
+        assert list(rows) == [[42, 17, 85, 3, 61], [1, 2, 3, 4, 5]]
 
 
 @pytest.mark.parametrize(

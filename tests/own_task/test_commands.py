@@ -33,7 +33,11 @@ def test_every_command_takes_the_task_file(cli, run, write, tmp_path):
     before, after = (cli("verify", r, *study, "--json").json for r in (run, tmp_path / "back"))
     assert before["failures"] == after["failures"] > 0
     listed = cli("list", study[1], "--json").json["settings"]
-    assert [name for name in listed if "task." in name] == ["task.train_share", "task.smoothing"]
+    assert [name for name in listed if "task." in name] == [
+        "task.train_share",
+        "task.smoothing",
+        "task.plot_length",
+    ]
 
 
 def test_a_run_never_executes_its_task_file(cli, run, write, tmp_path):

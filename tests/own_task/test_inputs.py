@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import pellucid
 from pellucid import InputError, Slot
+from pellucid.core.domain import Domain
 from pellucid.tasks.hashing import scramble
-from pellucid.verification.domain import Domain
+from pellucid.tasks.mutation import mutate
 
 PARTS = ("training", "validation", "test")
 
@@ -73,7 +74,7 @@ def test_draws_and_mutants_are_inputs_of_their_part(build, name):
     task, rng, seen = build(TASKS[name]), np.random.default_rng(0), []
     for part in PARTS:
         drawn = task.splits.draw(200, rng, part)
-        inputs = np.vstack([drawn, task.splits.mutate(drawn, rng, part)])
+        inputs = np.vstack([drawn, mutate(task.splits, drawn, rng, part)])
         values = task.layout.values(inputs)
         assert (task.layout.from_values(values) == inputs).all()
         assert all(map(TASKS[name].constraint or bool, values))
@@ -161,13 +162,13 @@ def test_pairs_end_where_the_answers_first_differ(build):
 def test_an_input_is_read_however_it_is_typed(build, typed):
     term = Slot(range(100), digits=2)
     definition = pellucid.task(inputs={"a": term, "b": term}, answer=term, layout="a + b = answer")
-    assert build(definition(max)).reader.parse(typed).tolist() == [12, 3]
+    assert build(definition(max)).reader.value(typed) == [12, 3]
 
 
 def test_punctuation_words_and_booleans_can_be_values(build):
     def parsed(slot, typed):
         task = build(pellucid.task(inputs={"xs": slot}, answer=[0])(lambda xs: 0))
-        return task.layout.values(task.reader.parse(typed)[None])[0]
+        return task.reader.value(typed)
 
     assert parsed(Slot("()", length=4), "(())") == parsed(Slot("()", length=4), "( (, ) )")
     assert parsed(Slot(["red", "Red"], length=2), "Red red") == ["Red", "red"]

@@ -6,6 +6,7 @@ import torch
 import pellucid
 from pellucid import InputError, Slot
 from pellucid.parallel.executors import run_here
+from pellucid.tasks.input_files import read_inputs
 
 RULE = """
     import helper
@@ -89,10 +90,7 @@ COLOURED = pellucid.task(
 
 def rows(build, tmp_path, text, definition=COLOURED):
     (tmp_path / "rows.csv").write_text(text)
-    task = build(definition)
-    return [
-        task.layout.values(x[None])[0] for x in task.reader.read(tmp_path / "rows.csv").values()
-    ]
+    return list(read_inputs(build(definition).reader, tmp_path / "rows.csv").values())
 
 
 @pytest.mark.parametrize(

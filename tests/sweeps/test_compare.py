@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -124,7 +125,7 @@ def test_a_run_with_no_record_of_its_machine_is_not_given_the_next_one(runs, tmp
 
 def test_a_comparison_opens_with_what_differs_and_gives_a_run_one_name(cli, monkeypatch):
     scores = Evaluation.of(1, "games", {"loss": 2.0})
-    monkeypatch.setattr("pellucid.api.comparing.evaluate", lambda *_: scores)  # It is slow.
+    monkeypatch.setattr(import_module("pellucid.api.compare"), "evaluate", lambda *_: scores)
     names = ["zoo:othello-transformer", "zoo:othello-jamba", "zoo:othello-mamba"]
     printed = cli("compare", *names, "--out", "othello.html").out
     page = Path("othello.html").read_text(encoding="utf-8")

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from importlib import import_module
 
 import psutil
 import pytest
@@ -71,10 +72,10 @@ def test_a_pass_killed_at_random_moments_resumes_to_the_same_count(run, alone):
 
 
 def test_a_long_plain_pass_goes_to_local_processes(run, alone, monkeypatch):
-    monkeypatch.setattr("pellucid.api.verifying.QUICK", 1000)
-    monkeypatch.setattr("pellucid.api.verifying.inspect_here", None)
-    for module in ("api.verifying", "core.executors"):
-        monkeypatch.setattr(f"pellucid.{module}.cores", lambda: 2)
+    monkeypatch.setattr(import_module("pellucid.api.verify"), "QUICK", 1000)
+    monkeypatch.setattr(import_module("pellucid.api.verify"), "inspect_here", None)
+    for module in ("api.verify", "parallel.executors"):
+        monkeypatch.setattr(import_module(f"pellucid.{module}"), "cores", lambda: 2)
     assert essentials(pellucid.verify(run, fraction=FRACTION)) == alone
 
 

@@ -7,7 +7,7 @@ import torch
 import pellucid
 from pellucid.core.run import Record, Run
 from pellucid.studies.max_of_list import TWO_DIGIT
-from pellucid.verification.domain import Domain, PlainChecker
+from pellucid.verification.checkers import PlainChecker
 from pellucid.verification.fast import fast_checker
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
@@ -37,7 +37,7 @@ def imperfect(_):
 
 
 def assert_equal_tallies(run, numbers):
-    domain = Domain(run.task.slots)
+    domain = run.task.domain
     prefixes = domain.prefixes(numbers)
     fast = fast_checker(run.task, run.model, domain).tally(prefixes)
     plain = PlainChecker(run.task, run.model, domain).tally(prefixes)
@@ -81,7 +81,7 @@ def test_ties_are_decided_by_the_ordinary_model(tmp_path):
 def test_scores_too_large_for_float32_to_add_go_to_the_ordinary_model(tmp_path, layer):
     run = good(tmp_path)
     run.model.attentions()[layer].W_k.weight.mul_(2.0**20)
-    assert fast_checker(run.task, run.model, Domain(run.task.slots)) is None
+    assert fast_checker(run.task, run.model, run.task.domain) is None
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_scores_too_large_for_float32_to_add_go_to_the_ordinary_model(tmp_path, 
 )
 def test_a_model_that_the_tables_cannot_hold_is_declined(tmp_path, changes):
     run = untrained(tmp_path, **changes)
-    assert fast_checker(run.task, run.model, Domain(run.task.slots)) is None
+    assert fast_checker(run.task, run.model, run.task.domain) is None
 
 
 def test_a_hooked_or_broken_model_is_declined(tmp_path):
@@ -97,4 +97,4 @@ def test_a_hooked_or_broken_model_is_declined(tmp_path):
     hooked.model.blocks[0].register_forward_hook(lambda module, inputs, output: output * 0)
     broken.model.embed.weight[3, 0] = torch.nan
     for run in (hooked, broken):
-        assert fast_checker(run.task, run.model, Domain(run.task.slots)) is None
+        assert fast_checker(run.task, run.model, run.task.domain) is None

@@ -11,7 +11,7 @@ import pellucid
 from pellucid.core.run import ZOO
 from pellucid.core.verdict import Verdict
 from pellucid.verification import known_verdict
-from pellucid.verification.domain import PlainChecker
+from pellucid.verification.checkers import PlainChecker
 
 
 @pytest.fixture

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 
 from pellucid import interp
 from pellucid.analysis import samples, views
+from pellucid.core.prompts import PAD
 from pellucid.core.results import percent
 from pellucid.core.run import Run
 from pellucid.core.task import Model
@@ -38,6 +40,10 @@ def measure(run: Run) -> Ablation | None:
     reference, targets = task.solved(samples.sample(task, "training").inputs)
     if (reference == reference[0]).all():
         return None
+    last = max(1, int((targets != PAD).sum(1).min()))
+    if task.layout.varies:  # One more prompt fills every position, so that each has a mean.
+        reference = F.pad(reference, (0, task.context - reference.shape[1]), value=PAD)
+        reference = torch.cat([reference, reference[:1].clamp(min=0)])
     inputs, source, _ = samples.sample(task, "test", times=2, seed=1)
 
     def accuracy(model: Model) -> float:
@@ -48,7 +54,7 @@ def measure(run: Run) -> Ablation | None:
         where = {} if part.head is None else {"head": part.head}
         ablated = interp.ablate(run, part.site, "mean", reference=reference, **where)
         without[part.name] = accuracy(ablated)
-    circuit = interp.find_circuit(run, reference, last=targets.shape[1])
+    circuit = interp.find_circuit(run, reference, last=last)
     whole, kept = accuracy(run.model), accuracy(circuit.model)
     return Ablation(whole, without, circuit, kept, len(inputs), source)
 

@@ -8,18 +8,19 @@ from torch import Tensor
 
 from pellucid import interp
 from pellucid.analysis import samples
+from pellucid.core.prompts import PAD
 from pellucid.core.run import Run
 from pellucid.models.stack import final_logits
 from pellucid.report import Prose, Row, Section
 
 _MOST_OUTPUTS = 20
-_OUTPUT = "token of the answer"
+_OUTPUT = "output"
 
 
 @dataclass(frozen=True)
 class Attribution:
     shares: interp.Labelled
-    """`(part, token of the answer)`, averaged over the inputs."""
+    """`(part, output)`, averaged over the inputs."""
     inputs: int
     source: str
 
@@ -34,10 +35,16 @@ def measure(run: Run) -> Attribution:
     task = samples.task_of(run)
     survey = samples.sample(task, "test")
     tokens, targets = task.solved(survey.inputs)
-    wrong, span = rivals(run, tokens, targets), targets.shape[1]
-    shown = np.unique(np.linspace(0, span - 1, _MOST_OUTPUTS).round().astype(int)).tolist()
-    leads = (interp.logit_difference(targets[:, i], wrong[:, i], i - span) for i in shown)
-    each = [interp.attribute_logits(run, tokens, lead).mean("batch") for lead in leads]
+    # Each column of the targets is a position, at which only some inputs may have an output.
+    due = np.flatnonzero((targets != PAD).any(0))
+    shown = np.unique(due[np.linspace(0, len(due) - 1, _MOST_OUTPUTS).round().astype(int)])
+    each = []
+    for column in shown.tolist():
+        rows = targets[:, column] != PAD
+        before = tokens[rows, : tokens.shape[1] - targets.shape[1] + column + 1]
+        right = targets[rows, column]
+        lead = interp.logit_difference(right, rivals(run, before, right[:, None])[:, 0])
+        each.append(interp.attribute_logits(run, before, lead).mean("batch"))
     shares = interp.Labelled(
         torch.stack([share.values for share in each], 1),
         ("part", _OUTPUT),

@@ -5,8 +5,8 @@ from typing import Any
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
 from pellucid.core.task import Inputs
-from pellucid.tasks.splits import Split
-from pellucid.tasks.token_task import Survey, TokenTask
+from pellucid.tasks.splits import Split, Survey
+from pellucid.tasks.token_task import TokenTask
 
 _INPUTS, _TOKENS = 500, 20_000
 

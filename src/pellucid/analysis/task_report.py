@@ -4,7 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pellucid.analysis import ablation, attribution, grokking, one_input, patching, samples, views
+from pellucid.analysis import (
+    ablation,
+    attribution,
+    grokking,
+    lengths,
+    one_input,
+    patching,
+    samples,
+    views,
+)
 from pellucid.core.results import Evaluation, percent
 from pellucid.core.run import Run
 from pellucid.report import Block, Prose, Report, Section
@@ -17,7 +26,7 @@ from pellucid.report.sections import (
 from pellucid.tasks.token_task import TokenTask
 from pellucid.verification import known_verdict
 
-_ANALYSES: tuple[Any, ...] = (grokking, attribution, patching, ablation)
+_ANALYSES: tuple[Any, ...] = (lengths, grokking, attribution, patching, ablation)
 """Each has `measure(run)`, which gives None or a value with `metrics`, and `section(value)`."""
 
 
@@ -63,6 +72,10 @@ def _the_task(task: TokenTask, evaluation: Evaluation) -> Section:
     )
     if (share := task.train_share) < 1:
         words += f" Training may draw on {percent(share)} of them, and never sees the others."
+    if task.definition.hold_out:
+        words += " Those that `hold_out` picks are kept out of training, and are scored apart."
+    if layout.working:
+        words += " The model writes its own working first, and only its answer is judged."
     return Section("The task", [Prose(words), evaluation_table(evaluation)])
 
 

@@ -1,14 +1,21 @@
 """Every command as a function. These are the names that `import pellucid` gives."""
 
 from pellucid.api.catalogue import catalogue
-from pellucid.api.comparing import compare
-from pellucid.api.exchange import export, import_run
-from pellucid.api.exercises import check, starter
+from pellucid.api.check import check
+from pellucid.api.compare import compare
+from pellucid.api.demo import demo
+from pellucid.api.evaluate import evaluate
+from pellucid.api.explain import explain
+from pellucid.api.export import export
+from pellucid.api.import_run import import_run
+from pellucid.api.predict import predict
+from pellucid.api.probe import probe
+from pellucid.api.resume import resume
 from pellucid.api.runs import load
-from pellucid.api.sweeping import sweep
-from pellucid.api.training import demo, resume, train
-from pellucid.api.using import evaluate, explain, predict, probe
-from pellucid.api.verifying import verify
+from pellucid.api.starter import starter
+from pellucid.api.sweep import sweep
+from pellucid.api.train import train
+from pellucid.api.verify import verify
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
 from pellucid.core.taps import Tap

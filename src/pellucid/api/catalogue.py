@@ -46,7 +46,12 @@ class RecipeSettings(Result):
 def catalogue(
     study: StudyLike | None = None, recipe: str | None = None
 ) -> Catalogue | RecipeSettings:
-    """The studies and shipped models or, given a study, every setting of one of its recipes."""
+    """The studies and shipped models, or every setting of one recipe.
+
+    Args:
+        study: The study whose settings to show: a name, a task file or a task.
+        recipe: Which of its recipes.
+    """
     if recipe and not study:
         raise InputError("a recipe belongs to a study; write `pellucid list STUDY --recipe NAME`")
     if study:

@@ -57,9 +57,11 @@ def assemble(folder: Path, record: Record, study: StudyLike | None = None) -> Ru
 
 
 def load(run: RunLike, study: StudyLike | None = None) -> Run:
-    """Open a run folder, or a shipped model as `zoo:NAME`. An open run is returned as it is.
+    """Open a run. One that is already open is returned as it is.
 
-    A run of the user's own task has its rule only if `study` is that task, or the file with it.
+    Args:
+        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
+        study: The run's task, if it is the user's own. Without it, the run has no rule.
     """
     if isinstance(run, Run):
         return run if study is None else joined(run, study)

@@ -13,10 +13,12 @@ from typing import Any, Literal
 import filelock
 from pydantic import BaseModel, ConfigDict
 
+from pellucid.api.evaluate import evaluate
+from pellucid.api.probe import probe
+from pellucid.api.resume import resume
 from pellucid.api.runs import load
-from pellucid.api.training import resume, train
-from pellucid.api.using import evaluate, probe
-from pellucid.api.verifying import verify
+from pellucid.api.train import train
+from pellucid.api.verify import verify
 from pellucid.core.errors import InputError
 from pellucid.core.folders import list_files
 from pellucid.core.recipe import SECTIONS

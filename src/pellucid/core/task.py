@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pellucid.core.domain import Domain
+from pellucid.core.domain import Inputs as Inputs
 from pellucid.core.errors import InputError
 from pellucid.core.results import Evaluation, Prediction
 from pellucid.core.seen import Seen
@@ -24,9 +26,6 @@ Batch = dict[str, Tensor]
 
 Model = Callable[..., Any]
 """A module, or anything that is called as it is: a module with a tap bound, for example."""
-
-Inputs = NDArray[Any]
-"""Integers, one row for each input and one column for each of its slots."""
 
 MAX_EXAMPLES = 10**7
 
@@ -166,10 +165,14 @@ class UserRuled(Protocol):
 
 @runtime_checkable
 class Enumerable(Checkable, Protocol):
-    """A task with a finite domain: slot `i` holds any of `range(slots[i])`."""
+    """A task with a finite domain."""
 
     @property
-    def slots(self) -> tuple[int, ...]: ...
+    def slots(self) -> tuple[int, ...]:
+        """How many codes each column of an input can have."""
+
+    @property
+    def domain(self) -> Domain: ...
 
     @property
     def map_axes(self) -> dict[str, int]:

@@ -70,6 +70,8 @@ def write(run: Run, folder: Path, **sections: object) -> None:
     """Write the model, with the `sections` of the configuration that describe its task."""
     task, model = run.task, run.recipe.model
     assert isinstance(task, Tokenized) and isinstance(model, StackSettings)
+    if model.positions == "rotary":
+        raise InputError("the puzzle format has no rotary positions; try --format transformer-lens")
     shape = _Model(
         vocab_size=len(task.vocabulary),
         d_model=model.d_model,

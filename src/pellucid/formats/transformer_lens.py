@@ -76,6 +76,8 @@ def write(run: Run, folder: Path) -> None:
             "this model's weights are in its run's weights.safetensors"
         )
     s = model.settings
+    if s.positions == "rotary" or s.eps != StackSettings().eps:
+        raise InputError("rotary positions, and a norm with another eps, cannot be exported")
     if s.saturating:
         raise InputError("TransformerLens's logits do not saturate; use --model.saturating false")
     gated = s.activation == "swiglu" and s.d_mlp > 0

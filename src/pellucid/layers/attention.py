@@ -8,6 +8,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.linear import Linear
 from pellucid.layers.memory import Memory
+from pellucid.layers.rotary import Rotary
 
 _PER_HEAD = "batch position head d_head"
 _SCORES = "batch head query key"
@@ -17,9 +18,15 @@ _KEY_SITES = ("k", "v", "attn_scores", "pattern")
 class MultiHeadAttention(nn.Module):
     """The one attention in every model.
 
-    `causal` hides later keys, taking the queries to be the last positions. `d_head` frees the
-    head size from `d_model / num_heads`. With `num_kv_heads`, each key and value head serves a
-    group of consecutive query heads.
+    Args:
+        d_model: The width of what it reads and writes.
+        num_heads: How many heads it has.
+        causal: Hide later keys, taking the queries to be the last positions.
+        bias: Whether its four linear maps have biases.
+        d_head: The size of a head, if it is not `d_model / num_heads`.
+        num_kv_heads: If given, each key and value head serves a group of consecutive query heads.
+        dropout: The share of the attention weights that are dropped in training.
+        rotary: Turns queries and keys by their positions, after the sites `q` and `k`.
 
     Sites: `q`, `k`, `v`, `attn_scores`, `pattern`, `z`, and `result`, each head's output
     without `W_o`'s bias.
@@ -35,6 +42,7 @@ class MultiHeadAttention(nn.Module):
         d_head: int | None = None,
         num_kv_heads: int | None = None,
         dropout: float = 0.0,
+        rotary: Rotary | None = None,
     ) -> None:
         super().__init__()
         if num_heads < 1 or (not d_head and d_model % num_heads):
@@ -46,6 +54,9 @@ class MultiHeadAttention(nn.Module):
         self.d_head = d_head or d_model // num_heads
         self.causal = causal
         self.dropout = dropout
+        self.rotary = rotary
+        if rotary and not rotary.pairs(self.d_head):
+            raise InputError("rotary positions turn pairs of numbers; make the heads wider")
         self.W_q = Linear(d_model, num_heads * self.d_head, bias)
         self.W_k = Linear(d_model, self.num_kv_heads * self.d_head, bias)
         self.W_v = Linear(d_model, self.num_kv_heads * self.d_head, bias)
@@ -77,9 +88,10 @@ class MultiHeadAttention(nn.Module):
         v = tap("v", self._split(self.W_v(V)), _PER_HEAD)
         if memory is not None and self in memory.kept:
             k, v = (torch.cat(both, -3) for both in zip(memory.kept[self], (k, v), strict=True))
-        z = self._attend(
-            q.transpose(-3, -2), k.transpose(-3, -2), v.transpose(-3, -2), score_bias, tap
-        )
+        queries, keys = q.transpose(-3, -2), k.transpose(-3, -2)
+        if self.rotary:
+            queries, keys = self.rotary(queries, keys)
+        z = self._attend(queries, keys, v.transpose(-3, -2), score_bias, tap)
         output = self._merge(tap("z", z.transpose(-3, -2), _PER_HEAD), tap)
         if memory is not None:
             memory.kept[self] = (k, v)
@@ -101,8 +113,8 @@ class MultiHeadAttention(nn.Module):
         return F.scaled_dot_product_attention(q, k, v, bias, dropout, square, enable_gqa=grouped)
 
     def _one_query(self, q: Tensor, K: Tensor) -> bool:
-        ungrouped = self.num_kv_heads == self.num_heads
-        return ungrouped and q.ndim == 4 and q.shape[1] == 1 and len(K) == len(q) and K.shape[1] > 3
+        plain = self.num_kv_heads == self.num_heads and not self.rotary
+        return plain and q.ndim == 4 and q.shape[1] == 1 and len(K) == len(q) and K.shape[1] > 3
 
     def _attend_unprojected(self, q: Tensor, K: Tensor, V: Tensor) -> Tensor:
         """For one query it is cheaper to take it back through `W_k`, and to apply `W_v` after

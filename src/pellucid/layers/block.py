@@ -55,12 +55,13 @@ class Block(nn.Module):
         mlp: MLP | Experts | None = None,
         norm: NormKind = "layer",
         dropout: float = 0.0,
+        eps: float = 1e-5,
     ) -> None:
         super().__init__()
-        self.ln1 = Norm(d_model, norm)
+        self.ln1 = Norm(d_model, norm, eps)
         self.attn = mixer if isinstance(mixer, MultiHeadAttention) else None
         self.ssm = mixer if isinstance(mixer, MambaMixer) else None
-        self.ln2 = Norm(d_model, norm if mlp else "none")
+        self.ln2 = Norm(d_model, norm if mlp else "none", eps)
         self.mlp = mlp
         self.dropout = dropout
 

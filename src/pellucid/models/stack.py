@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor, nn
 
 from pellucid.core.errors import InputError, within_memory
+from pellucid.core.prompts import PAD
 from pellucid.core.recipe import ModelSettings
 from pellucid.core.taps import NO_TAP, Cache, Tap
 from pellucid.core.task import Model, Tokenized
@@ -28,6 +29,7 @@ from pellucid.layers import (
 )
 from pellucid.layers.block import RESIDUAL, NormKind
 from pellucid.layers.mlp import Activation, balance_loss
+from pellucid.layers.rotary import Rotary
 
 MAX_PARAMETERS = 10**9
 
@@ -67,8 +69,16 @@ class StackSettings(ModelSettings):
     balance_weight: float = Field(0.01, ge=0)
     """The weight in training of the loss that spreads tokens over the experts."""
     norm: NormKind = "none"
+    eps: float = Field(1e-5, ge=0, le=1)
+    """What a norm adds to the variance."""
     bias: bool = False
-    positions: Literal["learned", "none"] = "learned"
+    positions: Literal["learned", "rotary", "none"] = "learned"
+    rotary_base: float = Field(10_000.0, gt=1, le=1e12)
+    """With rotary positions, the slowest pair of a head turns by about one over this a position."""
+    rotary_share: float = Field(1.0, gt=0, le=1)
+    """The share of each head that rotary positions turn."""
+    shift_positions: bool = False
+    """In training, start each sequence at a random one of the learned positions."""
     context: int = Field(0, ge=0, le=65_536)
     """How many positions are learned, if more than the task needs."""
     tied: bool = False
@@ -87,6 +97,8 @@ class StackSettings(ModelSettings):
             needed := max(len(self.mixers), self.expert_period if self.experts else 1)
         ) > self.layers:
             raise ValueError(f"mixers or expert_period spans {needed} layers; raise layers to that")
+        if self.shift_positions and self.positions != "learned":
+            raise ValueError("only learned positions can be shifted; leave out shift_positions")
         if self.experts and not self.d_mlp:
             raise ValueError("experts are MLPs; give them a size with d_mlp")
         if 0 < self.experts < self.experts_per_token:
@@ -97,11 +109,16 @@ class StackSettings(ModelSettings):
     def attention_only(self) -> bool:
         """Whether the model is plain attention heads and nothing else, so linear around them."""
         extras = self.d_mlp or self.bias or self.norm != "none" or self.saturating
+        extras = extras or self.positions == "rotary"
         return set(self.mixers) == {"attention"} and self.kv_heads in (0, self.heads) and not extras
 
     def build(self, task: Tokenized) -> "Stack":
         if self.tied and list(task.vocabulary) != list(task.output_vocabulary):
             raise InputError("this task reads and writes different tokens; set --model.tied false")
+        if self.shift_positions and self.context <= task.context:
+            raise InputError(
+                f"shifted positions need more than the task's {task.context}; raise --model.context"
+            )
         context = max(self.context, task.context)
         return Stack(self, len(task.vocabulary), context, len(task.output_vocabulary))
 
@@ -124,7 +141,7 @@ class Stack(nn.Module):
         self.embed = nn.Embedding(vocabulary, width)
         self.pos_embed = nn.Embedding(context, width) if settings.positions == "learned" else None
         self.blocks = nn.ModuleList(_block(settings, layer) for layer in range(settings.layers))
-        self.ln_final = Norm(width, settings.norm)
+        self.ln_final = Norm(width, settings.norm, settings.eps)
         self.unembed = Linear(width, outputs or vocabulary, settings.bias)
         for table in filter(None, (self.embed, self.pos_embed)):
             nn.init.normal_(table.weight, std=settings.embed_std)
@@ -147,15 +164,25 @@ class Stack(nn.Module):
         """With `last`, the final block and the logits cover only that many final positions.
 
         With `memory`, the tokens continue the sequences that were last passed with it. A call
-        that raises leaves it as it was.
+        that raises leaves it as it was. From a token of -1, which is padding, the logits are NaN.
         """
+        if _has_padding(tokens):
+            logits = self(tokens.clamp(min=0), tap=tap, last=last, memory=memory)
+            padding = (tokens == PAD).cummax(-1).values[..., -logits.shape[-2] :, None]
+            return logits.masked_fill(padding, torch.nan)
         draft = memory.copy_for(self._mixers()) if memory else None
         start = memory.length if memory else 0
         stop = start + tokens.shape[-1]
         x = tap("embed", self.embed(tokens), RESIDUAL)
         if self.pos_embed is not None:
             self._require_room(stop)
-            x = x + tap("pos_embed", self.pos_embed.weight[start:stop].expand_as(x), RESIDUAL)
+            table = self.pos_embed.weight
+            if self.training and self.settings.shift_positions and memory is None:
+                shifts = torch.randint(self.context - stop + 1, (len(x), 1), device=x.device)
+                places = table[shifts + torch.arange(stop, device=x.device)]
+            else:
+                places = table[start:stop].expand_as(x)
+            x = x + tap("pos_embed", places, RESIDUAL)
         for index, block in enumerate(self.blocks):
             wanted = last if index == len(self.blocks) - 1 else None
             x = block(x, last=wanted, memory=draft, tap=tap.scope(f"blocks.{index}"))
@@ -209,7 +236,23 @@ class Stack(nn.Module):
 
     def _require_room(self, length: int) -> None:
         if self.pos_embed is not None and length > self.context:
-            raise InputError(f"{length} tokens are more than this model's {self.context}")
+            raise InputError(
+                f"{length} tokens are more than this model's {self.context} positions; give fewer"
+            )
+
+
+def _has_padding(tokens: Tensor) -> bool:
+    # Looking would make a GPU wait, and a compiler stop; there, padding is the caller's to remove.
+    can_look = tokens.is_cpu and not torch.compiler.is_compiling() and tokens.numel() > 0
+    return (
+        can_look and not torch._C._functorch.is_batchedtensor(tokens) and bool(tokens.min() == PAD)
+    )
+
+
+def room_of(model: Model) -> int:
+    """How many tokens a model can read, as far as is known."""
+    stack = getattr(model, "stack", model)  # An edited model has the room of its stack.
+    return stack.context if isinstance(stack, Stack) and stack.pos_embed else 2**31
 
 
 def final_logits(model: Model, tokens: Tensor, count: int) -> Tensor:
@@ -221,12 +264,19 @@ def final_logits(model: Model, tokens: Tensor, count: int) -> Tensor:
 
 def _block(s: StackSettings, layer: int) -> Block:
     mixer = _mamba(s) if s.mixers[layer % len(s.mixers)] == "mamba" else _attention(s)
-    return Block(s.d_model, mixer, _mlp(s, layer) if s.d_mlp else None, s.norm, s.dropout)
+    return Block(s.d_model, mixer, _mlp(s, layer) if s.d_mlp else None, s.norm, s.dropout, s.eps)
 
 
 def _attention(s: StackSettings) -> MultiHeadAttention:
+    rotary = Rotary(s.rotary_base, s.rotary_share) if s.positions == "rotary" else None
     return MultiHeadAttention(
-        s.d_model, s.heads, causal=True, bias=s.bias, d_head=s.d_head, num_kv_heads=s.kv_heads
+        s.d_model,
+        s.heads,
+        causal=True,
+        bias=s.bias,
+        d_head=s.d_head,
+        num_kv_heads=s.kv_heads,
+        rotary=rotary,
     )
 
 

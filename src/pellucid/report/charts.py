@@ -84,6 +84,8 @@ class Chart(Drawn, ABC):
     caption: str = ""
     size: tuple[float, float] = (4.8, 3.0)
     """In inches."""
+    shaded: tuple[float, float] | None = None
+    """A range of x to mark, such as the lengths that were trained on."""
     template = "chart.html"
 
     @abstractmethod
@@ -127,6 +129,8 @@ def _render(charts: Sequence[Chart], kind: str) -> bytes:
         for place, chart in enumerate(charts, 1):
             axes = figure.add_subplot(down, across, place)
             axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
+            if chart.shaded:
+                axes.axvspan(*chart.shaded, color=COLOURS["line"], alpha=0.6, linewidth=0, zorder=0)
             chart.draw(axes)
         buffer = io.BytesIO()
         figure.savefig(buffer, format=kind, transparent=True, dpi=200)

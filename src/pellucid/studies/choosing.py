@@ -9,8 +9,9 @@ from pellucid.core.errors import InputError
 from pellucid.core.run import Run
 from pellucid.studies import own
 from pellucid.studies.study import Study
-from pellucid.tasks.definition import Definition, read, task
+from pellucid.tasks.definition import Definition, task
 from pellucid.tasks.slots import Slot
+from pellucid.tasks.task_file import read
 
 __all__ = ["Chosen", "Slot", "StudyLike", "choose", "joined", "task"]
 

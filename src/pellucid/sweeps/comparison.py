@@ -10,6 +10,7 @@ from pellucid.report.blocks import Prose, Row, Section, Stepper, Table
 from pellucid.report.charts import STYLES, Band, Bands
 from pellucid.report.page import Block, Report
 from pellucid.report.sections import is_steep, metric_title
+from pellucid.sweeps import lengths
 from pellucid.sweeps.differences import differences
 from pellucid.sweeps.groups import Entry, Group, differing, figure, names_in
 
@@ -23,8 +24,10 @@ def comparison(groups: Sequence[Group], extras: Sequence[Block] = ()) -> Report:
     entries = [entry for group in groups for entry in group.entries]
     studies = dict.fromkeys(entry.run.record.study for entry in entries)
     counts = f"{counted(len(entries), 'run')} in {counted(len(groups), 'group')}"
-    blocks = [_what_differs(groups), _final_figures(groups), *extras, _curves(groups)]
-    blocks.append(_each_run(groups))
+    blocks = [_what_differs(groups), _final_figures(groups), *extras]
+    if by_length := lengths.measure(groups):
+        blocks.append(lengths.section(by_length))
+    blocks += [_curves(groups), _each_run(groups)]
     return Report("Comparison", f"{', '.join(studies)} · {counts}", blocks)
 
 

@@ -1,13 +1,8 @@
-"""A user's task as they wrote it, and the only place where their code runs."""
+"""A user's task as they wrote it, and the only place where its functions are called."""
 
-import contextlib
-import importlib
 import inspect
 import random
-import runpy
-import sys
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,10 +13,9 @@ from numpy.typing import NDArray
 from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
 from pellucid.tasks.hashing import source_digest
-from pellucid.tasks.layout import ANSWER, Layout, brief
-from pellucid.tasks.slots import Slot
-
-Function = Callable[..., Any]
+from pellucid.tasks.layout import ANSWER, WORKING, Layout, brief
+from pellucid.tasks.slots import Slot, lengths_of, padded
+from pellucid.tasks.user_code import Function, argument_order, aside, file_of, raised
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,6 +26,8 @@ class Definition:
     rule: Function
     constraint: Function | None = None
     sample: Function | None = None
+    hold_out: Function | None = None
+    work: Function | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     source: str = ""
     """A digest of the files or notebook cells in which the functions were written."""
@@ -55,54 +51,104 @@ class Definition:
         written = inspect.getdoc(self.rule) if inspect.isfunction(self.rule) else None
         return (written or self.name).partition("\n")[0].removesuffix(".")
 
+    def resized(self, layout: Layout) -> "Definition":
+        """For other lengths, which only a sampler that is told the length can draw."""
+        sample = self.sample if self._samples_by_length else None
+        return replace(self, layout=layout, sample=sample, hold_out=None)
+
     def answers(self, inputs: Inputs) -> Inputs:
         """The places of the right answers."""
-        slot, places = self.layout.answer, list[int]()
-        for row, answer in enumerate(self._apply("rule", self.rule, inputs)):
-            try:
-                places += slot.places_of(answer)
-            except ValueError:
+        return self._places("rule", self.rule, ANSWER, self.layout.answer, inputs)
+
+    def targets(self, inputs: Inputs) -> Inputs:
+        """The outputs that spell the right answers, and then the ending."""
+        targets = self.layout.targets(self.answers(inputs))
+        if self.layout.per_position and self.layout.varies:
+            spare = lengths_of(self.layout.prompts(inputs)) - lengths_of(targets)
+            if (spare < 0).any():
                 raise InputError(
-                    f"the rule of {self.name} returned {brief(answer)} for "
-                    f"{self.layout.show(inputs[row])}, which is not {slot}; mend the rule, or "
-                    "widen answer="
-                ) from None
-        return np.array(places, np.int64).reshape(len(inputs), slot.width)
+                    f"for {self.layout.show(inputs[spare.argmin()])}, the answer of {self.name} is "
+                    "longer than the prompt that it is read from; leave out per_position"
+                )
+        return targets
+
+    def preambles(self, inputs: Inputs) -> Inputs:
+        """The outputs that come before the right answers: none, unless there is a working."""
+        if not (self.work and self.layout.working):
+            return np.empty((len(inputs), 0), np.int64)
+        workings = self._places("work", self.work, WORKING, self.layout.working, inputs)
+        return self.layout.preambles(workings)
 
     def allows(self, inputs: Inputs) -> NDArray[np.bool_]:
-        if (constraint := self.constraint) is None:
+        if self.constraint is None:
             return np.ones(len(inputs), bool)
-        return np.array(self._apply("constraint", constraint, inputs, bool), bool)
+        return np.array(self._apply("constraint", self.constraint, inputs, bool), bool)
 
-    def propose(self, n: int, rng: np.random.Generator) -> Inputs:
-        """Draws that the constraint has yet to see: the user's sampler's, or else uniform ones."""
+    def holds_out(self, inputs: Inputs) -> NDArray[np.bool_]:
+        if self.hold_out is None:
+            return np.zeros(len(inputs), bool)
+        return np.array(self._apply("hold_out", self.hold_out, inputs, bool), bool)
+
+    def propose(self, n: int, rng: np.random.Generator, lengths: Inputs) -> Inputs:
+        """Draws that the constraint has yet to see: the user's sampler's, or else uniform ones.
+
+        `lengths` has one for each draw and each varying list. A sampler may choose its own.
+        """
+        layout = self.layout
         if self.sample is None:
-            return rng.integers(self.layout.choices, size=(n, len(self.layout.choices)))
+            whole = rng.integers(layout.choices, size=(n, len(layout.choices)))
+            return layout.shortened(whole, lengths)
         seeded = random.Random(int(rng.integers(2**63)))
         try:
-            with _aside():
-                drawn = [self.sample(seeded) for _ in range(n)]
+            with aside():
+                if self._samples_by_length:
+                    drawn = [self.sample(seeded, length=int(x)) for x in lengths[:, 0]]
+                else:
+                    drawn = [self.sample(seeded) for _ in range(n)]
         except (Exception, SystemExit) as error:
-            problem = _raised(error, _file(self.sample))
+            problem = raised(error, file_of(self.sample))
             raise InputError(f"the sampler of {self.name} {problem}; mend it") from error
         try:
-            return self.layout.from_values(drawn)
+            return layout.from_values(drawn)
         except InputError as error:
             raise InputError(f"from the sampler of {self.name}, {error}") from None
+
+    @property
+    def _samples_by_length(self) -> bool:
+        if not (self.sample and self.layout.varying):
+            return False
+        return "length" in inspect.signature(self.sample).parameters
+
+    def _places(
+        self, role: str, function: Function, option: str, slot: Slot, inputs: Inputs
+    ) -> Inputs:
+        results, places = self._apply(role, function, inputs), list[list[int]]()
+        try:
+            places.extend(map(slot.places_of, results))
+        except ValueError:
+            row = len(places)
+            raise InputError(
+                f"the {role} of {self.name} returned {brief(results[row])} for "
+                f"{self.layout.show(inputs[row])}, which is not {slot}; mend the {role}, or "
+                f"widen {option}="
+            ) from None
+        return padded(places, None if slot.varies else slot.width)
 
     def _apply(
         self, role: str, function: Function, inputs: Inputs, convert: Function | None = None
     ) -> list[Any]:
         columns, results = self.layout.arguments(inputs), list[Any]()
         try:
-            with _aside():
-                for arguments in zip(*map(columns.get, _order(function, columns)), strict=True):
+            with aside():
+                for arguments in zip(
+                    *map(columns.get, argument_order(function, columns)), strict=True
+                ):
                     result = function(*arguments)
                     results.append(convert(result) if convert else result)
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"for {self.layout.show(inputs[len(results)])}, the {role} of {self.name} "
-                f"{_raised(error, _file(function))}; mend the {role}"
+                f"{raised(error, file_of(function))}; mend the {role}"
                 + (", or rule such inputs out with constraint=" if role == "rule" else "")
             ) from error
         return results
@@ -113,86 +159,71 @@ def task(
     inputs: Mapping[str, Slot | Iterable[Any]],
     answer: Slot | Iterable[Any],
     constraint: Function | None = None,
-    sample: Callable[[random.Random], Any] | None = None,
+    sample: Function | None = None,
+    hold_out: Function | None = None,
+    working: Slot | Iterable[Any] | None = None,
+    work: Function | None = None,
     layout: str | None = None,
     tokens: Iterable[Any] | None = None,
     outputs: Iterable[Any] | None = None,
     per_position: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Callable[[Function], Definition]:
-    """Make a task of a function that gives one input's answer. `docs/own-task.md` has the rest.
+    """Make a task of a function that gives one input's answer.
 
-    @pellucid.task(inputs={"a": range(97), "b": range(97)}, answer=range(97))
-    def product(a, b):
-        return a * b % 97
+        @pellucid.task(inputs={"a": range(97), "b": range(97)}, answer=range(97))
+        def product(a, b):
+            return a * b % 97
+
+    Args:
+        inputs: Each input's name, and its `Slot` or its values.
+        answer: The answer's.
+        constraint: A function of the inputs that is true for those that belong to the task.
+        sample: Draws one input from a `random.Random`, in place of uniform draws. If it has a
+            parameter `length`, it is told how long a varying list should be.
+        hold_out: A function of the inputs that is true for those to keep out of training.
+        working: The slot of what the model writes before its answer.
+        work: A function of the inputs that gives that working.
+        layout: The sequence, such as `"a + b = answer EOS"`.
+        tokens: The model's tokens, in order.
+        outputs: Its outputs, in order.
+        per_position: The answer is read at the prompt's last positions, and not written after it.
+        settings: Changes to the recipe, such as `{"model.layers": 1}`.
     """
     if not isinstance(inputs, Mapping):
         raise InputError('inputs names each slot; write inputs={"a": range(10), "b": range(10)}')
-    usual = ["BOS", *inputs, *([] if per_position else ["ANS", ANSWER])]
+    if (working is None) != (work is None):
+        raise InputError("a scratchpad takes both working=, its slot, and work=, its function")
+    answer = _slot(ANSWER, answer)
+    words = ["BOS", *inputs] if per_position else _usual_words(inputs, answer, work is not None)
     described = {
         "inputs": {name: _slot(name, given) for name, given in inputs.items()},
-        "answer": _slot(ANSWER, answer),
-        "words": usual if layout is None else layout,
+        "answer": answer,
+        "working": None if working is None else _slot(WORKING, working),
+        "words": layout.split() if isinstance(layout, str) else layout or words,
         "tokens": tokens,
         "outputs": outputs,
         "per_position": per_position,
     }
-    if isinstance(layout, str):
-        described["words"] = layout.split()
     checked = Layout.parse(described)
 
     def define(rule: Function) -> Definition:
-        written = filter(None, map(_file, (rule, constraint, sample)))
-        return Definition(checked, rule, constraint, sample, settings or {}, source_digest(written))
+        functions = rule, constraint, sample, hold_out, work
+        source = source_digest(filter(None, map(file_of, functions)))
+        return Definition(checked, *functions, settings or {}, source)
 
     return define
 
 
-def read(path: Path) -> Definition:
-    """Run a task file, and take the task that it defines."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file; check the task file's path")
-    whole = path.resolve()
-    try:
-        with _aside(), _among_neighbours(whole.parent):
-            names = runpy.run_path(str(whole), run_name="pellucid_task")
-    except InputError as error:
-        raise InputError(f"{path}{_line(error, str(whole))}: {error}") from error
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{path} {_raised(error, str(whole))}; mend the file") from error
-    found = {value for value in names.values() if isinstance(value, Definition)}
-    if len(found) != 1:
-        raise InputError(
-            f"{path} defines {len(found)} tasks; put @pellucid.task(inputs=..., answer=...) above "
-            "one function"
-        )
-    return replace(found.pop(), path=whole)
-
-
-@contextlib.contextmanager
-def _among_neighbours(folder: Path) -> Iterator[None]:
-    """Let a task file import from its folder, as a script can, and read those modules afresh.
-
-    They are forgotten afterwards, so that neither an edit nor another folder's module of the same
-    name is missed. No bytecode is written for them, as it misses an edit within the same second.
-    """
-    known, writes_none = set(sys.modules), sys.dont_write_bytecode
-    sys.path.insert(0, str(folder))
-    sys.dont_write_bytecode = True
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-        sys.dont_write_bytecode = writes_none
-        for name in set(sys.modules) - known:
-            package = name.partition(".")[0]
-            if package not in known and _is_in(folder, package):
-                del sys.modules[name]
-
-
-def _is_in(folder: Path, module: str) -> bool:
-    return (folder / f"{module}.py").is_file() or any((folder / module).glob("*.py"))
+def _usual_words(inputs: Mapping[str, Any], answer: Slot, has_working: bool) -> list[str]:
+    """A list of varying length is followed by a word, so that its end can be told."""
+    words = ["BOS"]
+    for name, slot in inputs.items():
+        words += [name, "SEP"] if isinstance(slot, Slot) and slot.varies else [name]
+    if words[-1] not in inputs:
+        words.pop()
+    words += ["THINK", WORKING, "ANS", ANSWER] if has_working else ["ANS", ANSWER]
+    return [*words, "EOS"] if answer.varies else words
 
 
 def _slot(name: str, given: Slot | Iterable[Any]) -> Slot:
@@ -200,31 +231,3 @@ def _slot(name: str, given: Slot | Iterable[Any]) -> Slot:
         return given if isinstance(given, Slot) else Slot(given)
     except InputError as error:
         raise InputError(f"{name}: {str(error).removeprefix('values: ')}") from None
-
-
-def _order(function: Function, names: Iterable[str]) -> Sequence[str]:
-    """A function that names the inputs gets them by name; any other, in the order declared."""
-    declared, code = list(names), getattr(inspect.unwrap(function), "__code__", None)
-    own = code.co_varnames[: len(declared)] if code else ()
-    return own if set(own) == set(declared) else declared
-
-
-def _aside() -> contextlib.AbstractContextManager[Any]:
-    """What a user's code prints is progress: standard output is for results."""
-    return contextlib.redirect_stdout(sys.stderr)
-
-
-def _file(function: Any) -> str | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code.co_filename if code else None
-
-
-def _line(error: BaseException, file: str | None) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == file]
-    return f", line {lines[-1]}" if lines else ""
-
-
-def _raised(error: BaseException, file: str | None) -> str:
-    message = " ".join(str(error).split())[:200]
-    return f"raised {type(error).__name__} ({(message + _line(error, file)).lstrip(', ')})"

@@ -24,12 +24,6 @@ def digest(inputs: Inputs, answers: Inputs) -> int:
     return int(mix(rows @ weights).sum(dtype=np.uint64))
 
 
-def numbered(numbers: Inputs, choices: tuple[int, ...]) -> Inputs:
-    """The inputs with these numbers, in a domain small enough to number."""
-    strides = np.cumprod([1, *choices[:0:-1]])[::-1]
-    return numbers[:, None] // strides % np.array(choices)
-
-
 def source_digest(files: Iterable[str]) -> str:
     """Of the code in these files or notebook cells, whatever its comments and spacing."""
     digest = hashlib.sha256()

@@ -1,17 +1,17 @@
 """How a run knows its task again, without keeping any of its code."""
 
 import hashlib
-import math
 from typing import Self
 
 import numpy as np
 
 from pellucid.core.errors import InputError
 from pellucid.core.progress import say
+from pellucid.core.prompts import PAD
 from pellucid.core.settings import Settings
 from pellucid.core.task import Inputs
 from pellucid.tasks.definition import Definition
-from pellucid.tasks.hashing import mix, numbered
+from pellucid.tasks.hashing import mix
 from pellucid.tasks.layout import Layout, brief
 
 PROBES = 4096
@@ -32,7 +32,8 @@ class Identity(Settings):
     def of(cls, definition: Definition, inputs: Inputs) -> Self:
         """`inputs` are a few that the task allows."""
         layout, answers = definition.layout, definition.answers(inputs)
-        if (differs := (answers != definition.answers(inputs)).any(1)).any():
+        both = map(layout.answer.values_at, (answers, definition.answers(inputs)))
+        if (differs := np.array([x != y for x, y in zip(*both, strict=True)])).any():
             raise InputError(
                 f"the rule of {definition.name} gave two answers for "
                 f"{layout.show(inputs[differs.argmax()])}; make it depend on its input alone"
@@ -70,24 +71,36 @@ class Identity(Settings):
             row, answer = (np.array([side.split()], np.int64) for side in witness.split("="))
             if not definition.allows(row)[0]:
                 return f"its constraint now rules out {layout.show(row[0])}"
-            if ((given := definition.answers(row)) != answer).any():
+            if not np.array_equal(given := definition.answers(row), answer[:, answer[0] != PAD]):
                 was, has_become = (brief(layout.answer.values_at(x)[0]) for x in (answer, given))
                 return f"the answer for {layout.show(row[0])} was {was} and is now {has_become}"
         if _behaviour(definition) != self.behaviour:
-            return "its rule or its constraint treats some inputs differently"
+            return "its rule, its constraint or its hold_out treats some inputs differently"
         return ""
 
 
 def _behaviour(definition: Definition) -> str:
-    choices = definition.layout.choices
-    if (size := math.prod(choices)) <= PROBES:
-        probes = numbered(np.arange(size), choices)
-    else:  # Not from NumPy's generators, whose streams may change with its version.
-        noise = mix(np.arange(PROBES * len(choices), dtype=np.uint64)).reshape(PROBES, -1)
-        probes = (noise % np.array(choices, np.uint64)).astype(np.int64)
+    probes = _probes(definition.layout)
     allowed = definition.allows(probes)
-    answers = definition.answers(probes[allowed]).astype("<i8")
-    return hashlib.sha256(allowed.tobytes() + answers.tobytes()).hexdigest()[:16]
+    kept = probes[allowed]
+    found = [allowed, definition.answers(kept).astype("<i8")]
+    found.append(definition.preambles(kept).astype("<i8"))
+    if definition.hold_out:
+        found.append(definition.holds_out(kept))
+    return hashlib.sha256(b"".join(part.tobytes() for part in found)).hexdigest()[:16]
+
+
+def _probes(layout: Layout) -> Inputs:
+    """Not from NumPy's generators, whose streams may change with its version."""
+    if layout.size <= PROBES:
+        return layout.numbered(np.arange(layout.size))
+    noise = mix(np.arange(PROBES * len(layout.choices), dtype=np.uint64)).reshape(PROBES, -1)
+    whole = (noise % np.array(layout.choices, np.uint64)).astype(np.int64)
+    lengths = np.zeros((PROBES, len(layout.varying)), np.int64)
+    for column, name in enumerate(layout.varying):
+        options = np.array(layout.inputs[name].lengths)
+        lengths[:, column] = options[mix(noise[:, column]) % np.uint64(len(options))]
+    return layout.shortened(whole, lengths)
 
 
 def _text(numbers: Inputs) -> str:

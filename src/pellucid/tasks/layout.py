@@ -1,10 +1,11 @@
 """The layout: a task's slots and tokens. It is data, so a run stores it, unlike the rule.
 
-An input is a row of codes, one column for each value in its slots.
+An input is a row of codes, one column for each value that its slots can hold.
 """
 
+import math
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -12,13 +13,12 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from pellucid.core.errors import InputError
+from pellucid.core.prompts import PAD
 from pellucid.core.settings import Settings
 from pellucid.core.task import Inputs
-from pellucid.tasks.slots import MAX_POSITIONS, MAX_TOKENS, Slot, listed
+from pellucid.tasks.slots import MAX_POSITIONS, MAX_TOKENS, Slot, lengths_of, listed, padded
 
-ANSWER = "answer"
-TIE = "(a tie)"
-"""Stands for an output at which the model has two favourites."""
+ANSWER, WORKING = "answer", "working"
 
 Labels = Annotated[tuple[str, ...], BeforeValidator(lambda given: tuple(map(str, listed(given))))]
 
@@ -28,30 +28,34 @@ brief = _BRIEF.repr
 
 
 class Layout(Settings):
+    """The sequence is the *prompt*, and then the *outputs*: any working, the answer, any ending."""
+
     inputs: dict[str, Slot] = Field(min_length=1)
     answer: Slot
     words: tuple[str, ...]
-    """The sequence: each input's name, any other word for a token of its own, and `answer`."""
+    """The sequence: each slot's name, and any other word for a token of its own."""
     tokens: Labels | None = None
     outputs: Labels | None = None
     per_position: bool = False
     """The answer is read at the prompt's last positions, and not written after it."""
+    working: Slot | None = None
+    """What the model writes before its answer, as on a scratchpad."""
 
     @model_validator(mode="after")
     def _is_a_sequence(self) -> Self:
-        if stray := [name for name in self.inputs if not name.isidentifier() or name == ANSWER]:
+        if stray := [x for x in self.inputs if not x.isidentifier() or x in self._written_slots]:
             raise ValueError(f"an input cannot be called {stray[0]!r}; use another plain name")
         if missing := [name for name in self.inputs if name not in self.words]:
             raise ValueError(f"the layout leaves out {missing[0]}; add it, with spaces around it")
-        if self.per_position and (ANSWER in self.words or self.answer.span > self.prompt_length):
+        if not self.per_position:
+            self._require_outputs()
+        elif ANSWER in self.words or self.working or self.answer.span > self.prompt_length:
             raise ValueError(
-                "per_position reads the answer at the prompt's last positions; leave `answer` out "
-                "of the layout, and keep it no longer than the prompt"
+                "per_position reads the answer at the prompt's last positions; leave `answer` and "
+                "any working out of the layout, and keep the answer no longer than the prompt"
             )
-        if not self.per_position and (
-            self.words.count(ANSWER) != 1 or set(self.ending) & set(self.inputs)
-        ):
-            raise ValueError("the layout must have `answer` once, after every input; put it there")
+        if not self.shortest_prompt:
+            raise ValueError("a prompt could be empty; start the layout with a word such as BOS")
         if self.context > MAX_POSITIONS or len(self.vocabulary) > MAX_TOKENS:
             raise ValueError(
                 f"a task has at most {MAX_POSITIONS:,} positions and {MAX_TOKENS:,} tokens; "
@@ -66,51 +70,121 @@ class Layout(Settings):
                 raise ValueError(f"{option} lacks {lacking[0]!r}; list it in {option}=[...]")
         return self
 
-    # Tokens
+    def _require_outputs(self) -> None:
+        for name in self._written_slots:
+            if self.words.count(name) != 1 or {*self.output_words} & {*self.inputs}:
+                raise ValueError(f"the layout must have `{name}` once, after every input")
+        if self.working and (WORKING in self.ending or len(self.preamble) > 2):
+            raise ValueError("put `working` before `answer`, with at most one word between them")
+        if self.working and self.working.varies and len(self.preamble) < 2:
+            raise ValueError("a working of varying length needs a word after it; add one, like END")
+        for slot, after in ((self.working, self.preamble[1:]), (self.answer, self.ending)):
+            if slot and slot.varies and after and after[0] in slot.symbols:
+                raise ValueError(
+                    f"{after[0]} cannot both be in a list and end it; use another word"
+                )
+
+    # The parts of the sequence
 
     @cached_property
-    def prompt(self) -> list[Slot | str]:
-        return [self.inputs.get(word, word) for word in self._prompt_words]
+    def _written_slots(self) -> dict[str, Slot]:
+        return {**({WORKING: self.working} if self.working else {}), ANSWER: self.answer}
 
     @cached_property
-    def _prompt_words(self) -> tuple[str, ...]:
-        return self.words if self.per_position else self.words[: self.words.index(ANSWER)]
+    def _slots(self) -> dict[str, Slot]:
+        return self.inputs | self._written_slots
 
     @cached_property
+    def prompt_words(self) -> tuple[str, ...]:
+        written = (i for i, word in enumerate(self.words) if word in self._written_slots)
+        return self.words[: next(written, None)]
+
+    @cached_property
+    def output_words(self) -> tuple[str, ...]:
+        return self.words[len(self.prompt_words) :] or (ANSWER,)
+
+    @property
+    def preamble(self) -> tuple[str, ...]:
+        """The words that the model writes before its answer."""
+        return self.output_words[: self.output_words.index(ANSWER)]
+
+    @property
     def ending(self) -> tuple[str, ...]:
-        """The words after the answer, which the model writes too."""
-        return self.words[len(self._prompt_words) + 1 :]
-
-    @property
-    def _written(self) -> list[str]:
-        return list(dict.fromkeys([*self.answer.symbols, *self.ending]))
-
-    @property
-    def output_count(self) -> int:
-        return self.answer.span + len(self.ending)
-
-    @property
-    def covers(self) -> list[str]:
-        """The outputs, in words."""
-        span = self.answer.span
-        return ["answer" if span == 1 else f"all {span} tokens of the answer", *self.ending]
-
-    @cached_property
-    def prompt_length(self) -> int:
-        return sum(part.span if isinstance(part, Slot) else 1 for part in self.prompt)
-
-    @property
-    def fed_back(self) -> int:
-        """How many of the answer's tokens the model reads, to write those after them."""
-        return 0 if self.per_position else self.output_count - 1
-
-    @property
-    def context(self) -> int:
-        return self.prompt_length + self.fed_back
+        """The words that it writes after its answer."""
+        return self.output_words[len(self.preamble) + 1 :]
 
     @cached_property
     def markers(self) -> list[str]:
-        return [part for part in self.prompt if isinstance(part, str)]
+        return [word for word in self.prompt_words if word not in self.inputs]
+
+    @property
+    def covers(self) -> list[str]:
+        """The outputs that must be right, in words."""
+        if self.answer.varies:
+            return ["every token of the answer", *self.ending]
+        span = self.answer.span
+        return ["answer" if span == 1 else f"all {span} tokens of the answer", *self.ending]
+
+    # Lengths
+
+    def span(self, words: Iterable[str]) -> int:
+        """The most tokens that these words take."""
+        return sum(self._slots[word].span if word in self._slots else 1 for word in words)
+
+    @cached_property
+    def prompt_length(self) -> int:
+        return self.span(self.prompt_words)
+
+    @cached_property
+    def shortest_prompt(self) -> int:
+        slots = (self.inputs[word] for word in self.prompt_words if word in self.inputs)
+        return len(self.markers) + sum(slot.tokens_for(slot.lengths[0]) for slot in slots)
+
+    @cached_property
+    def context(self) -> int:
+        """The most tokens that the model reads: the prompt, and every output but the last."""
+        fed_back = 0 if self.per_position else self.span(self.output_words) - 1
+        return self.prompt_length + fed_back
+
+    @cached_property
+    def varies(self) -> bool:
+        """Whether sequences differ in length."""
+        return any(slot.varies for slot in self._slots.values())
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The inputs whose length varies."""
+        return [name for name, slot in self.inputs.items() if slot.varies]
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        """The lengths that all of those can have at once."""
+        each = [set(self.inputs[name].lengths) for name in self.varying]
+        return sorted(set.intersection(*each)) if each else []
+
+    def lengths_in(self, inputs: Inputs) -> Inputs:
+        """`(input, varying list)`."""
+        found = [lengths_of(codes) for _, slot, codes in self.cut(inputs) if slot.varies]
+        return np.array(found, np.int64).reshape(len(found), len(inputs)).T
+
+    def resized(self, lengths: Mapping[str, range]) -> Self:
+        """With other lengths for some lists. Lists that the model writes get room to match."""
+        inputs, growth = dict(self.inputs), 1
+        for name, allowed in lengths.items():
+            inputs[name] = self.inputs[name].replace(f"{name}: ", length=allowed)
+            growth = max(growth, math.ceil(allowed[-1] / self.inputs[name].width))
+        written = {}
+        for name, slot in self._written_slots.items():
+            follows_input = name == ANSWER and slot.length and not self.varying
+            if slot.varies or follows_input:
+                longest = slot.width * growth + 1
+                if self.per_position:
+                    prompt = sum(inputs[x].span if x in inputs else 1 for x in self.words)
+                    longest = max(n for n in range(longest + 1) if slot.tokens_for(n) <= prompt)
+                written[name] = slot.replace(length=range(longest + 1), distinct=False)
+        return self.replace(inputs=inputs, **written)
+
+    # Tokens
 
     @cached_property
     def vocabulary(self) -> Sequence[str]:
@@ -120,51 +194,91 @@ class Layout(Settings):
     def output_vocabulary(self) -> Sequence[str]:
         return self.outputs or self.tokens or self._written
 
+    def _symbols(self, word: str) -> list[str]:
+        return self._slots[word].symbols if word in self._slots else [word]
+
+    @property
+    def _written(self) -> list[str]:
+        return list(dict.fromkeys(x for word in self.output_words for x in self._symbols(word)))
+
     def _read(self, outputs: Sequence[str]) -> list[str]:
         """The labels of all that the model may have to read."""
         spelled = [symbol for slot in self.inputs.values() for symbol in slot.symbols]
-        return [*spelled, *(outputs if self.fed_back else ()), *self.markers]
+        fed_back = outputs if self.context > self.prompt_length else ()
+        return [*spelled, *fed_back, *self.markers]
 
     @cached_property
     def _input_tokens(self) -> dict[str, Inputs]:
-        symbols = {name: slot.symbols for name, slot in self.inputs.items()}
-        symbols |= {marker: [marker] for marker in self.markers}
-        return {word: _numbers(labels, self.vocabulary) for word, labels in symbols.items()}
+        return {x: _numbers(self._symbols(x), self.vocabulary) for x in self.prompt_words}
 
     @cached_property
-    def _answer_outputs(self) -> Inputs:
-        return _numbers(self.answer.symbols, self.output_vocabulary)
+    def _output_numbers(self) -> dict[str, Inputs]:
+        return {x: _numbers(self._symbols(x), self.output_vocabulary) for x in self.output_words}
 
     @cached_property
-    def _output_tokens(self) -> Inputs:
+    def _fed_back_tokens(self) -> Inputs:
         return _numbers(self.output_vocabulary, self.vocabulary)
 
     def prompts(self, inputs: Inputs) -> Inputs:
-        spelled = {name: slot.spell(slot.decode(codes)) for name, slot, codes in self.cut(inputs)}
-        marker = np.zeros((len(inputs), 1), np.int64)
-        words = self._prompt_words
-        return np.hstack([self._input_tokens[word][spelled.get(word, marker)] for word in words])
+        places = {name: slot.decode(codes) for name, slot, codes in self.cut(inputs)}
+        return self._spell(self.prompt_words, places, self._input_tokens)
 
     def targets(self, answers: Inputs) -> Inputs:
-        """The outputs that spell the answers at these places."""
-        ending = np.tile(_numbers(self.ending, self.output_vocabulary), (len(answers), 1))
-        return np.hstack([self._answer_outputs[self.answer.spell(answers)], ending])
+        """The outputs that spell the answers at these places, and then the ending."""
+        return self._spell((ANSWER, *self.ending), {ANSWER: answers}, self._output_numbers)
 
-    def read(self, labels: Sequence[str]) -> Any:
-        """The answer that these outputs spell."""
-        return self.answer.read(labels[: self.answer.span])
+    def preambles(self, workings: Inputs) -> Inputs:
+        """The outputs that spell the workings at these places, and any word after them."""
+        return self._spell(self.preamble, {WORKING: workings}, self._output_numbers)
+
+    def _spell(
+        self, words: Sequence[str], places: Mapping[str, Inputs], numbers: Mapping[str, Inputs]
+    ) -> Inputs:
+        spelled = {name: self._slots[name].spell(own) for name, own in places.items()}
+        marker = np.zeros((len(next(iter(places.values()))), 1), np.int64)
+        return self.joined(*(numbers[word][spelled.get(word, marker)] for word in words))
+
+    def joined(self, *pieces: Inputs) -> Inputs:
+        """The pieces side by side, with any padding between them moved to the end."""
+        rows = np.hstack(pieces)
+        if not self.varies:
+            return rows
+        present = rows != PAD
+        counts = present.sum(1, keepdims=True)
+        packed = np.full((len(rows), counts.max(initial=0)), PAD)
+        packed[np.arange(packed.shape[1]) < counts] = rows[present]
+        return packed
 
     def continued(self, prompts: Inputs, outputs: Inputs) -> Inputs:
         """The prompts, followed by these outputs if the model reads its own."""
-        if not self.fed_back:
+        if self.context == self.prompt_length:
             return prompts
-        return np.hstack([prompts, self._output_tokens[outputs]])
+        return self.joined(prompts, self._fed_back_tokens[outputs])
 
     # Inputs
 
     @cached_property
     def choices(self) -> tuple[int, ...]:
         return tuple(count for slot in self.inputs.values() for count in slot.choices)
+
+    @cached_property
+    def size(self) -> int:
+        """How many ways there are to fill the slots."""
+        return math.prod(slot.size for slot in self.inputs.values())
+
+    def numbered(self, numbers: Inputs) -> Inputs:
+        """The inputs with these numbers, in a domain small enough to number."""
+        slots = self.inputs.values()
+        each = np.unravel_index(numbers, [slot.size for slot in slots])
+        return np.hstack([slot.numbered(own) for slot, own in zip(slots, each, strict=True)])
+
+    def shortened(self, rows: Inputs, lengths: Inputs) -> Inputs:
+        """Inputs of full length, cut to the `lengths`: `(input, varying list)`."""
+        rows = rows.copy()
+        varying = (codes for _, slot, codes in self.cut(rows) if slot.varies)
+        for codes, own in zip(varying, lengths.T, strict=True):
+            codes[np.arange(codes.shape[1]) >= own[:, None]] = PAD
+        return rows
 
     @cached_property
     def columns(self) -> list[tuple[str, Slot]]:
@@ -198,14 +312,17 @@ class Layout(Settings):
         return [list(row) if len(row) > 1 else row[0] for row in rows]
 
     def from_values(self, given: Iterable[Any]) -> Inputs:
-        slots, rows = list(self.inputs.values()), []
+        slots = list(self.inputs.values())
+        places: list[list[list[int]]] = [[] for _ in slots]
         for value in given:
             try:
-                parts = zip(slots, value if len(slots) > 1 else [value], strict=True)
-                rows.append([place for slot, part in parts for place in slot.places_of(part)])
+                parts = value if len(slots) > 1 else [value]
+                for own, slot, part in zip(places, slots, parts, strict=True):
+                    own.append(slot.places_of(part))
             except (TypeError, ValueError):
                 raise InputError(f"{brief(value)} is not an input; give {self}") from None
-        return self.codes(np.array(rows, np.int64).reshape(-1, len(self.choices)))
+        both = zip(places, slots, strict=True)
+        return self.codes(np.hstack([padded(own, slot.width) for own, slot in both]))
 
     def show(self, row: Inputs) -> str:
         """One input, as a call would have it: `a=3, b=4`."""
@@ -217,5 +334,6 @@ class Layout(Settings):
 
 
 def _numbers(labels: Sequence[str], vocabulary: Sequence[str]) -> Inputs:
+    """Each label's number. The last entry makes `PAD`, as an index, give `PAD`."""
     number = {label: index for index, label in enumerate(vocabulary)}
-    return np.array([number[label] for label in labels], np.int64)
+    return np.array([*(number[label] for label in labels), PAD])

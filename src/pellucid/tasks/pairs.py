@@ -10,6 +10,8 @@ from torch import Tensor
 from pellucid.core.metrics import Metric, logit_difference
 from pellucid.core.prompts import PAD
 from pellucid.core.task import Inputs
+from pellucid.tasks.mutation import mutate
+from pellucid.tasks.slots import lengths_of
 from pellucid.tasks.splits import Splits
 
 _NEIGHBOURS, _STRANGERS = 24, 8
@@ -38,24 +40,28 @@ class Pairs:
 
 def pair_up(splits: Splits, clean: Inputs, rng: np.random.Generator) -> Pairs:
     """Give each input the nearest training input found that has another answer, if there is one."""
-    layout, n = splits.layout, len(clean)
-    neighbours = splits.mutate(np.tile(clean, (_NEIGHBOURS, 1)), rng, "training")
+    layout, definition, n = splits.layout, splits.definition, len(clean)
+    neighbours = mutate(splits, np.tile(clean, (_NEIGHBOURS, 1)), rng, "training")
     tried = np.vstack([clean, neighbours, splits.draw(_STRANGERS * n, rng, "training")])
-    places, targets = layout.places(tried), layout.targets(splits.definition.answers(tried))
-    own = np.arange(len(tried)) % n
-    differs = targets != targets[own]
-    distances = np.where(differs.any(1), (places != places[own]).sum(1), np.inf).reshape(-1, n)
+    own = np.arange(len(tried)) % n  # The clean input that each is tried for.
+    places, prompts = layout.places(tried), layout.prompts(tried)
+    outputs = layout.joined(definition.preambles(tried), definition.targets(tried))
+    # The position at which the first output is read, and the first output that differs.
+    start = lengths_of(prompts) - (lengths_of(outputs) if layout.per_position else 1)
+    differs = (outputs != outputs[own]) & (outputs != PAD) & (outputs[own] != PAD)
+    aligned = ((places == PAD) == (places[own] == PAD)).all(1) & (start == start[own])
+    changed = (places != places[own]).sum(1)
+    distances = np.where(differs.any(1) & aligned, changed, np.inf).reshape(-1, n)
     first = np.flatnonzero(np.isfinite(distances.min(0)))
     second = distances.argmin(0)[first] * n + first
-
     output = differs[second].argmax(1)
-    beyond = np.arange(layout.context) > (layout.context - layout.output_count + output)[:, None]
+    ends = start[first] + output + 1
 
     def side(rows: Inputs) -> tuple[Tensor, Tensor]:
-        tokens = layout.continued(layout.prompts(tried[rows]), targets[rows, :-1])
-        prompts = np.where(beyond, PAD, tokens)[:, ~beyond.all(0)]
-        return torch.from_numpy(prompts), torch.from_numpy(targets[rows, output])
+        tokens = layout.continued(prompts[rows], outputs[rows])[:, : ends.max(initial=0)]
+        tokens = np.where(np.arange(tokens.shape[1]) < ends[:, None], tokens, PAD)
+        return torch.from_numpy(tokens), torch.from_numpy(outputs[rows, output])
 
-    (prompts, right), (corrupted, wrong) = side(first), side(second)
+    (tokens, right), (corrupted, wrong) = side(first), side(second)
     inputs = zip(layout.values(tried[first]), layout.values(tried[second]), strict=True)
-    return Pairs(prompts, corrupted, right, wrong, list(inputs))
+    return Pairs(tokens, corrupted, right, wrong, list(inputs))

@@ -1,17 +1,13 @@
-"""Inputs as people type them, or keep them in a file."""
+"""Inputs as people type them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
-import numpy as np
-
-from pellucid.core import files
 from pellucid.core.errors import InputError
-from pellucid.core.task import Inputs
-from pellucid.tasks.layout import Layout
+from pellucid.tasks.layout import Layout, brief
 from pellucid.tasks.slots import Slot
 
 _PUNCTUATION = ",;|[]()\"'"
@@ -31,133 +27,94 @@ class Reader:
         self._word = re.compile(rf"[^\s{re.escape(''.join(separators))}]+")
         self._gap = re.compile(r'[\w"][,;\t] *[,;\t][\s,;"]*\w')
         self._markers = {marker.lower() for marker in markers if marker not in symbols}
-        self._letters = all(len(str(end)) == 1 for slot in slots for end in _extremes(slot))
+        self._breaks = [marker for marker in layout.markers if marker not in symbols]
+        self.letters = all(map(_has_letters, slots))
+        """Whether every value is one character, so that they may be run together."""
 
-    def parse(self, text: str) -> Inputs:
-        """One input, as a row of codes."""
-        return self.layout.from_values([self.value(text)])[0]
+    def value(self, *texts: str, order: list[int] | None = None) -> Any:
+        """One input in the task's own values. A list that varies may have any length.
 
-    def read(self, path: Path) -> dict[str, Inputs]:
-        """An input a line, from a file or a folder of files, each by where it was found."""
-        paths = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-        found = dict(pair for file in paths if file.is_file() for pair in self._read_file(file))
-        if not found:
-            raise InputError(f"{path} holds no inputs; on each line write {self.layout}")
-        return found
+        Args:
+            texts: The input as one text, as its words, or as a text for each slot.
+            order: Where each column is in the text, if a header gave another order.
+        """
+        if self._gap.search(" ".join(texts)):
+            raise InputError("a value is missing between two separators")
+        cut = self._cut_varying if self.layout.varying else self._cut_fixed
+        parts = []
+        for (name, slot), words in zip(self.layout.inputs.items(), cut(texts, order), strict=True):
+            values = [self._value(slot, word) for word in words]
+            if None in values:
+                column = values.index(None)
+                name += f"[{column}]" if slot.length else ""
+                raise InputError(f"{name} cannot be {words[column][:20]}; give {self.layout}")
+            counted = slot.varies or len(values) == slot.width
+            if not counted or (slot.distinct and len(set(values)) < len(values)):
+                raise InputError(f"{name} cannot be {brief(values)}; give {self.layout}")
+            parts.append(values if slot.length else values[0])
+        return parts if len(parts) > 1 else parts[0]
 
-    def _read_file(self, path: Path) -> Iterator[tuple[str, Inputs]]:
-        lines = [
-            (f"{path}, line {number}", line)
-            for number, line in enumerate(files.read_text(path).splitlines(), 1)
-            if self._word.search(line) and not self._is_comment(line)
-        ]
-        order, start = self._top(lines)
-        for origin, line in lines[start:]:
-            try:
-                yield origin, self.layout.from_values([self.value(line, order)])[0]
-            except InputError as error:
-                raise InputError(f"{origin}: {error}") from None
+    def fits(self, value: Any) -> bool:
+        """Whether an input's lists have lengths that the task has."""
+        slots = self.layout.inputs.values()
+        parts = zip(slots, value if len(slots) > 1 else [value], strict=True)
+        return all(len(part) in slot.lengths for slot, part in parts if slot.varies)
 
-    def _top(self, lines: list[tuple[str, str]]) -> tuple[list[int] | None, int]:
-        """Where each column is in a row, if a header says, and how many lines are not inputs."""
-        titles = None
-        for index, (origin, line) in enumerate(lines):
-            words = self._word.findall(line)
-            order, is_input = self._order(words, origin), self._is_input(line)
-            numbering = [str(column) for column in range(len(self.layout.columns))]
-            if is_input and index == 0 and numbering[1:] and line == ",".join(numbering):
-                raise InputError(
-                    f"{origin}: {line} could be an input or the columns' numbers; remove it, or "
-                    "put a title above it"
-                )
-            if is_input and order:
-                raise InputError(
-                    f"{origin}: {line} could be an input or a header; put # before a header, or "
-                    "another input above this one"
-                )
-            if order:
-                return order, index + 1
-            if titles is None and not self._is_title(words):
-                titles = index
-            if is_input:
-                break
-        return None, len(lines) if titles is None else titles
+    def words(self, text: str) -> list[str]:
+        return self._word.findall(text)
 
-    def _order(self, words: list[str], origin: str) -> list[int] | None:
-        """If the words are the columns' names, the place of each column among them."""
-        given = [_plain(word) for word in words]
-        names = [_plain(name) for name, _ in self.layout.columns]
-        if len(given) != len(names):
-            return None
-        if sorted(given) == sorted(names):
-            return [given.index(name) for name in names] if given != names else [*range(len(names))]
-        pairs = zip(given, names, strict=True)
-        moved = [word for word, name in pairs if word != name and word in names]
-        if moved and not self._is_input(" ".join(words)):
-            raise InputError(
-                f"{origin}: this header has {moved[0]} in another column, and does not name all "
-                f"the others; call them {', '.join(name for name, _ in self.layout.columns)}"
-            )
-        return None
-
-    def _is_comment(self, line: str) -> bool:
-        return line.lstrip().startswith("# ") and not self._is_value("#")
-
-    def _is_input(self, line: str) -> bool:
-        try:
-            self.parse(line)
-        except InputError:
-            return False
-        return True
-
-    def _is_title(self, words: list[str]) -> bool:
-        """Whether a line above the first input is too unlike one to be one with a slip in it."""
-        words, columns = self._spread(words), self.layout.columns
-        if not words or _number(words[0]) is not None:
-            return not words
-        values = sum(map(self._is_value, words))
-        if len(words) == len(columns):
-            # Words can be told from numbers, but not from other words that are mistyped.
-            return not values and any(_is_numeric(slot) for _, slot in columns)
-        letters = "".join(words) if self._letters else ""
-        if 2 * sum(map(self._is_value, letters)) > len(letters):
-            return False
-        return not self._is_value(words[0]) and 2 * values < len(columns)
-
-    def _is_value(self, word: str) -> bool:
-        return any(self._value(slot, word) is not None for slot in self.layout.inputs.values())
-
-    def _spread(self, words: list[str]) -> list[str]:
+    def spread(self, words: list[str]) -> list[str]:
         """Without the layout's own tokens, and with letters that were run together set apart."""
         words = [word for word in words if word.lower() not in self._markers]
         letters = [letter for letter in "".join(words) if letter.lower() not in self._markers]
-        return letters if self._letters and len(letters) == len(self.layout.columns) else words
+        fills = not self.layout.varying and len(letters) == len(self.layout.columns)
+        return letters if self.letters and fills else words
 
-    def value(self, text: str, order: list[int] | None = None) -> Any:
-        """One input in the task's own values. `order` is where each column is in the text."""
-        if self._gap.search(text):
-            raise InputError("a value is missing between two separators")
-        words, columns = self._spread(self._word.findall(text)), self.layout.columns
-        if len(words) != len(columns):
-            raise InputError(
-                f"an input has {len(columns)} values, not {len(words)}; give {self.layout}"
-            )
-        values = []
-        words = [words[place] for place in order] if order else words
-        for word, (name, slot) in zip(words, columns, strict=True):
-            if (value := self._value(slot, word)) is None:
-                raise InputError(f"{name} cannot be {word[:20]}; give {self.layout}")
-            values.append(value)
-        cut = self.layout.cut(np.array([values], object))
-        parts = [own[0].tolist() if slot.length else own[0, 0] for _, slot, own in cut]
-        return parts if len(parts) > 1 else parts[0]
+    def is_value(self, word: str) -> bool:
+        return any(self._value(slot, word) is not None for slot in self.layout.inputs.values())
+
+    def _cut_fixed(self, texts: Sequence[str], order: list[int] | None) -> list[list[str]]:
+        """Each slot's words."""
+        words, count = self.spread(self.words(" ".join(texts))), len(self.layout.columns)
+        if len(words) != count:
+            raise InputError(f"an input has {count} values, not {len(words)}; give {self.layout}")
+        rest = iter([words[place] for place in order] if order else words)
+        return [list(islice(rest, slot.width)) for slot in self.layout.inputs.values()]
+
+    def _cut_varying(self, texts: Sequence[str], order: list[int] | None) -> list[list[str]]:
+        slots = list(self.layout.inputs.values())
+        places = order or range(len(slots))
+        if len(self.layout.varying) > 1:
+            pieces = texts if len(texts) == len(slots) else self._pieces(" ".join(texts))
+            groups = [self.spread(self.words(piece)) for piece in pieces]
+        else:  # The one list that varies has the words that the other slots leave.
+            words = self.spread(self.words(" ".join(texts)))
+            spare = max(0, len(words) - sum(slot.width for slot in slots if not slot.varies))
+            rest, typed = iter(words), [slots[places.index(place)] for place in range(len(slots))]
+            groups = [list(islice(rest, spare if slot.varies else slot.width)) for slot in typed]
+        groups = [groups[place] for place in places]
+        for slot, group in zip(slots, groups, strict=True):
+            if slot.length and len(group) == 1 and _has_letters(slot):
+                group[:] = group[0]
+        return groups
+
+    def _pieces(self, text: str) -> list[str]:
+        """A text for each slot, cut at the strongest kind of break that gives as many."""
+        marks = [re.escape(x) if len(x) == 1 else rf"\b{re.escape(x)}\b" for x in self._breaks]
+        closing = [rf"(?<={re.escape(sign)})" for sign in "])" if not self.is_value(sign)]
+        for breaks in (marks, closing, [r"[|;\t]"], ['" *,'], [","], [r"\s"]):
+            pieces = re.split("|".join(breaks) or "$", text, flags=re.I)
+            pieces = [piece for piece in pieces if self.spread(self.words(piece)) or "[]" in piece]
+            if len(pieces) == len(self.layout.inputs):
+                return pieces
+        raise InputError(f"it is not clear where each list ends; put each in [ ]: {self.layout}")
 
     def _value(self, slot: Slot, word: str) -> Any:
         labels = self._labels[id(slot)]
         for key in (word, word.lower()):
             if key in labels:
                 return labels[key]
-        number = _number(word)
+        number = number_in(word)
         return number if number is not None and _holds(slot, number) else None
 
 
@@ -170,12 +127,11 @@ def _labels(slot: Slot) -> dict[str, Any]:
     return exact | lower if len(lower) == len(exact) else exact
 
 
-def _plain(name: str) -> str:
-    """`xs[0]`, `xs_0` and `XS0` are one name."""
-    return re.sub(r"[\W_]", "", name.lower())
+def _has_letters(slot: Slot) -> bool:
+    return all(len(str(end)) == 1 for end in _extremes(slot))
 
 
-def _is_numeric(slot: Slot) -> bool:
+def is_numeric(slot: Slot) -> bool:
     return all(type(value) in (int, float) for value in _extremes(slot))
 
 
@@ -188,7 +144,7 @@ def _holds(slot: Slot, number: float) -> bool:
     return (isinstance(number, int) or not isinstance(slot.values, range)) and number in slot.values
 
 
-def _number(word: str) -> int | float | None:
+def number_in(word: str) -> int | float | None:
     try:
         number = Decimal(word)
     except InvalidOperation:

@@ -1,12 +1,12 @@
-"""The inputs that a task allows: split up, drawn and varied.
+"""The inputs that a task allows: split up, counted and drawn.
 
 An input's split follows from a hash of it. So the split takes no memory, is the same for every
-seed, and holds for a domain of any size.
+seed, and holds for a domain of any size. Draws are even over the lengths of lists.
 """
 
 import math
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
 from pellucid.tasks.definition import Definition
-from pellucid.tasks.hashing import numbered, scramble
+from pellucid.tasks.hashing import scramble
 
-Split = Literal["training", "validation", "test", "any"]
-_SPLITS = ("training", "validation", "test")
+Split = Literal["training", "validation", "test", "hold_out", "any"]
+_SPLITS = ("training", "validation", "test", "hold_out")
+_NAMES = {"test": "test inputs", "hold_out": "inputs that hold_out picks", "any": "inputs"}
+_HELD_OUT_LOT = 2.0
 
 # Stored runs' splits rest on these two, since a listed domain is split by rank.
 _LISTED, _LISTED_WITH_CONSTRAINT = 2**17, 2**22
@@ -26,164 +28,246 @@ _RAREST = 1000
 """A constraint may reject all but one in this many draws. Each draw is a call of it."""
 _PATIENCE = 200_000
 _CELLS_AT_ONCE = 2**18
-_TRIES_TO_MUTATE = 6
+_PILOT, _MOST_FAVOURED = 20_000, 20
+
+
+class TooRare(InputError):
+    """The inputs that were asked for hardly ever turn up, if there are any."""
+
+
+class Survey(NamedTuple):
+    inputs: Inputs
+    source: str
+    """What they are, in words."""
+    whole: bool
+    """Whether they are all that there are, and not a sample."""
 
 
 class Splits:
     def __init__(self, definition: Definition, train_share: float) -> None:
-        self.definition, self.layout = definition, definition.layout
+        self.definition = definition
+        self.layout = definition.layout
         self.train_share = train_share
-        self.size = math.prod(self.layout.choices)
+        self.size = self.layout.size
         """How many inputs there are before the constraint."""
         self._at_once = _CELLS_AT_ONCE // len(self.layout.choices)
+        self._groups: dict[tuple[Split, int | None], list[Inputs]] = {}
 
     # The split
 
     def within(self, split: Split, inputs: Inputs) -> NDArray[np.bool_]:
-        if split == "any":
-            return np.ones(len(inputs), bool)
-        return self._split_of(_lots(inputs)) == _SPLITS.index(split)
+        """Which of some allowed inputs are in a split."""
+        inside = self._may_be_in(split, inputs)
+        if split != "any":
+            inside[inside] = self.definition.holds_out(inputs[inside]) == (split == "hold_out")
+        return inside
+
+    def keeps(self, split: Split, inputs: Inputs) -> NDArray[np.bool_]:
+        """Which of any inputs are both allowed and in a split."""
+        kept = self._may_be_in(split, inputs)
+        kept[kept] = self.definition.allows(inputs[kept])
+        if self.definition.hold_out:
+            kept[kept] = self.within(split, inputs[kept])
+        return kept
 
     def count(self, split: Split) -> int | None:
         """How many inputs a split has, where that is known."""
-        if self._numbers is not None:
-            return len(self._numbers[split])
+        if self._listing is not None:
+            return sum(map(len, self._by_length(split, None)))
         if self.train_share == 1 and split in ("validation", "test"):
             return 0
         return self.size if split == "any" and self.definition.constraint is None else None
 
-    @property
-    def is_listed(self) -> bool:
-        """Whether the domain is small enough for every input of it to be known."""
-        return self._numbers is not None
+    def _may_be_in(self, split: Split, inputs: Inputs) -> NDArray[np.bool_]:
+        """By the hash alone, which takes no call of the user's code."""
+        if split in ("any", "hold_out") or (split == "training" and self.train_share == 1):
+            return np.ones(len(inputs), bool)
+        return self._split_of(_lots(inputs)) == _SPLITS.index(split)
 
     def _split_of(self, lots: NDArray[np.float64]) -> Inputs:
-        return np.searchsorted(self._bounds, lots, side="right")
+        return np.searchsorted([*self._bounds, _HELD_OUT_LOT], lots, side="right")
 
     @cached_property
     def _bounds(self) -> list[float]:
         """The lots at which validation and test inputs begin."""
         if self._listing is None or self.train_share == 1:
             return [self.train_share, (1 + self.train_share) / 2]
-        lots = np.sort(self._listing[1])
+        lots = np.sort(np.extract(self._listing[1] < _HELD_OUT_LOT, self._listing[1]))
         trained = max(1, min(round(self.train_share * len(lots)), len(lots) - 1))
         return np.append(lots, 1)[[trained, (trained + len(lots)) // 2]].tolist()
 
     @cached_property
-    def _listing(self) -> tuple[Inputs, NDArray[np.float64]] | None:
-        """The number and the lot of every allowed input, if the domain is small."""
-        if self.size > (_LISTED_WITH_CONSTRAINT if self.definition.constraint else _LISTED):
+    def _listing(self) -> tuple[Inputs, NDArray[np.float64], Inputs] | None:
+        """The number, the lot and the lengths of every allowed input, if the domain is small."""
+        definition = self.definition
+        if self.size > (_LISTED_WITH_CONSTRAINT if definition.constraint else _LISTED):
             return None
-        numbers, lots = [], []
+        found = []
         for some in np.array_split(np.arange(self.size), 1 + self.size // self._at_once):
-            inputs = numbered(some, self.layout.choices)
-            allowed = self.definition.allows(inputs)
-            numbers.append(some[allowed])
-            lots.append(_lots(inputs[allowed]))
-        if not sum(map(len, numbers)):
-            raise InputError(
-                f"the constraint of {self.definition.name} rejects all {self.size:,} inputs; "
+            inputs = self.layout.numbered(some)
+            allowed = definition.allows(inputs)
+            inputs = inputs[allowed]
+            lots = np.where(definition.holds_out(inputs), _HELD_OUT_LOT, _lots(inputs))
+            found.append((some[allowed], lots, self.layout.lengths_in(inputs)))
+        numbers, lots, lengths = map(np.concatenate, zip(*found, strict=True))
+        if not len(numbers):
+            raise TooRare(
+                f"the constraint of {definition.name} rejects all {self.size:,} inputs; "
                 "make it return True for those to keep"
             )
-        return np.concatenate(numbers), np.concatenate(lots)
+        if (lots == _HELD_OUT_LOT).all():
+            raise self._nothing_left()
+        return numbers, lots, lengths
+
+    def _by_length(self, split: Split, length: int | None) -> list[Inputs]:
+        """The numbers of a listed split's inputs, in a group for each way that lengths can be."""
+        if (split, length) not in self._groups:
+            assert self._listing is not None
+            numbers, lots, lengths = self._listing
+            kept = np.ones(len(lots), bool) if length is None else (lengths == length).all(1)
+            if split != "any":
+                kept &= self._split_of(lots) == _SPLITS.index(split)
+            kinds = lengths[kept] @ (1 + lengths.max(initial=0)) ** np.arange(lengths.shape[1])
+            self._groups[split, length] = [numbers[kept][kinds == k] for k in np.unique(kinds)]
+        return self._groups[split, length]
 
     @cached_property
-    def _numbers(self) -> dict[str, Inputs] | None:
-        if self._listing is None:
+    def longest(self) -> int | None:
+        """The greatest length that all varying lists have at once in some training inputs."""
+        if not self.layout.lengths:
             return None
-        numbers, splits = self._listing[0], self._split_of(self._listing[1])
-        return {"any": numbers} | {split: numbers[splits == i] for i, split in enumerate(_SPLITS)}
+        lengths = self.layout.lengths_in(self.draw(1000, np.random.default_rng(0), "training"))
+        common = lengths[(lengths == lengths[:, :1]).all(1)]
+        return int(common.max()) if len(common) else None
 
     # Drawing
 
-    def draw(self, n: int, rng: Generator, split: Split = "any") -> Inputs:
-        """Independent draws: the user's sampler's if there is one, or else uniform."""
-        if self._numbers is not None and self.definition.sample is None:
-            return numbered(rng.choice(self._numbers[split], n), self.layout.choices)
+    def draw(
+        self, n: int, rng: Generator, split: Split = "any", length: int | None = None
+    ) -> Inputs:
+        """Independent draws: the user's sampler's if there is one, or else uniform in each length.
+
+        Args:
+            n: How many to draw.
+            rng: The source of chance.
+            split: The split to draw from.
+            length: The length of every list that varies, or None for any.
+        """
+        if self._listing is not None and self.definition.sample is None:
+            return self._draw_listed(n, rng, self._by_length(split, length))
         found = [np.empty((0, len(self.layout.choices)), np.int64)]
-        have, tried, judged = 0, 0, 0
+        have = tried = judged = allowed = 0
         while have < n:
-            wanted = int(1.15 * (n - have) * (tried + 1) / (have + 1)) + 8
-            drawn = self.definition.propose(min(wanted, self._at_once), rng)
-            inside = drawn[self.within(split, drawn)]
-            found.append(inside[self.definition.allows(inside)])
-            have, tried, judged = have + len(found[-1]), tried + len(drawn), judged + len(inside)
-            self._require_progress(split, have, tried, judged)
+            wanted = min(int(1.15 * (n - have) * (tried + 1) / (have + 1)) + 8, self._at_once)
+            drawn = self.definition.propose(wanted, rng, self._lengths(wanted, rng, length))
+            if length is not None:
+                drawn = drawn[(self.layout.lengths_in(drawn) == length).all(1)]
+            inside = drawn[self._may_be_in(split, drawn)]
+            valid = inside[self.definition.allows(inside)]
+            found.append(valid[self.within(split, valid)] if self.definition.hold_out else valid)
+            tried += wanted
+            judged += len(inside)
+            allowed += len(valid)
+            have += len(found[-1])
+            self._require_progress(split, tried, judged, allowed, have)
         return np.concatenate(found)[:n]
 
-    def survey(self, n: int, split: Split, seed: int = 0) -> tuple[Inputs, bool]:
-        """All of a split if it has at most `n` inputs, or else a sample; and whether it is all."""
-        rng = np.random.default_rng(seed)
-        if self._numbers is None:
-            return self.draw(n, rng, split), False
-        numbers = self._numbers[split]
-        chosen = rng.choice(numbers, min(n, len(numbers)), replace=False)
-        return numbered(chosen, self.layout.choices), len(numbers) <= n
+    def _draw_listed(self, n: int, rng: Generator, groups: list[Inputs]) -> Inputs:
+        if not groups:
+            raise TooRare(f"{self.definition.name} has no such inputs; ask for another length")
+        if len(groups) == 1:
+            return self.layout.numbered(rng.choice(groups[0], n))
+        counts = rng.multinomial(n, np.full(len(groups), 1 / len(groups)))
+        numbers = np.concatenate([rng.choice(*both) for both in zip(groups, counts, strict=True)])
+        return self.layout.numbered(rng.permutation(numbers))
 
-    def _require_progress(self, split: Split, have: int, tried: int, judged: int) -> None:
+    def _lengths(self, n: int, rng: Generator, length: int | None) -> Inputs:
+        """`(draw, varying list)`: the lengths to propose."""
+        lengths = np.full((n, len(self.layout.varying)), length or 0)
+        if length is None:
+            for column, (options, chances) in enumerate(self._chances):
+                lengths[:, column] = rng.choice(options, n, p=chances)
+        return lengths
+
+    @cached_property
+    def _chances(self) -> list[tuple[Inputs, NDArray[np.float64] | None]]:
+        """Each varying list's lengths. Those that a constraint rejects more are proposed more."""
+        options = [np.array(self.layout.inputs[name].lengths) for name in self.layout.varying]
+        if not (options and self.definition.constraint) or self.definition.sample:
+            return [(own, None) for own in options]
+        rng, chances = np.random.default_rng(0), []
+        lengths = np.stack([rng.choice(own, _PILOT) for own in options], 1)
+        allowed = self.definition.allows(self.definition.propose(_PILOT, rng, lengths))
+        for own, column in zip(options, lengths.T, strict=True):
+            kept = np.bincount(column[allowed], minlength=own[-1] + 1)[own]
+            weights = 1 / np.maximum(kept, max(kept.max() / _MOST_FAVOURED, 1))
+            chances.append(weights / weights.sum())
+        return list(zip(options, chances, strict=True))
+
+    def survey(self, n: int, split: Split, seed: int = 0, length: int | None = None) -> Survey:
+        """All of a split if it has at most `n` inputs, or else a sample.
+
+        A split that is empty, as the test inputs may be, gives way to the whole domain.
+        """
+        what = _NAMES.get(split, f"{split} inputs") + (
+            "" if length is None else f" of length {length}"
+        )
+        if split == "training" and self.train_share == 1 and not self.definition.hold_out:
+            return self.survey(n, "any", seed, length)
+        try:
+            if self.count(split) == 0:
+                raise TooRare(f"{self.definition.name} has no {what}")
+            inputs, how = self._survey(n, split, np.random.default_rng(seed), length)
+        except TooRare:
+            if split in ("any", "hold_out") or (split == "training" and length is None):
+                raise
+            inputs, source, whole = self.survey(n, "any", seed, length)
+            return Survey(inputs, f"{source}, as none are {split} inputs", whole)
+        unseen = ", never trained on" if split == "test" else ""
+        return Survey(inputs, f"{how} of the {what}{unseen}", how == "all")
+
+    def _survey(
+        self, n: int, split: Split, rng: Generator, length: int | None
+    ) -> tuple[Inputs, str]:
+        mixed = bool(self.layout.varying) and length is None
+        sample = "a sample, even over lengths," if mixed else "a uniform sample"
+        if self._listing is None:
+            by_sampler = self.definition.sample is not None
+            return self.draw(n, rng, split, length), "the sampler's draws" if by_sampler else sample
+        groups = self._by_length(split, length)
+        count = sum(map(len, groups))
+        if not count or (mixed and count > n):
+            return self._draw_listed(n, rng, groups), sample
+        chosen = rng.choice(np.concatenate(groups), min(n, count), replace=False)
+        return self.layout.numbered(chosen), "all" if count <= n else sample
+
+    def _require_progress(
+        self, split: Split, tried: int, judged: int, allowed: int, have: int
+    ) -> None:
         name = self.definition.name
-        # The slack keeps bad luck from stopping a task that is within the limit.
-        if judged > _RAREST * (have + 20 + 6 * math.sqrt(have)):
-            raise InputError(
-                f"the constraint of {name} kept {have:,} of {judged:,} draws, fewer than one in "
+        if _is_hopeless(allowed, judged):
+            raise TooRare(
+                f"the constraint of {name} kept {allowed:,} of {judged:,} draws, fewer than one in "
                 f"{_RAREST:,}; add sample=, a function that draws an input that it keeps"
             )
+        if _is_hopeless(have, allowed):
+            raise self._nothing_left()
         if tried > _PATIENCE * (judged + 1):
-            raise InputError(
+            raise TooRare(
                 f"{judged} of {tried:,} draws for {name} were {split} inputs; widen its sampler, "
                 "or change --task.train_share"
             )
 
-    # Varying
+    def _nothing_left(self) -> TooRare:
+        return TooRare(
+            f"hold_out keeps all, or nearly all, of the inputs of {self.definition.name} out of "
+            "training; make it true only for those to score apart"
+        )
 
-    def mutate(self, inputs: Inputs, rng: Generator, split: Split = "any") -> Inputs:
-        """An allowed neighbour of each input or, where none turns up, a fresh draw."""
-        places, mutants = self.layout.places(inputs), inputs.copy()
-        waiting = np.arange(len(inputs))
-        for _ in range(_TRIES_TO_MUTATE):
-            varied = self._vary(places[waiting], rng)
-            rows = np.flatnonzero((varied != places[waiting]).any(1) & self._fits(varied))
-            codes = self.layout.codes(varied[rows])
-            good = self.within(split, codes)
-            good[good] = self.definition.allows(codes[good])
-            mutants[waiting[rows[good]]] = codes[good]
-            if not len(waiting := np.delete(waiting, rows[good])):
-                return mutants
-        mutants[waiting] = self.draw(len(waiting), rng, split)
-        return mutants
 
-    def _vary(self, places: Inputs, rng: Generator) -> Inputs:
-        """Change one value, or all copies of it, or shift a whole slot, or swap two values."""
-        (n, width), rows = places.shape, np.arange(len(places))
-        owners, sizes, bases, digits = self._columns
-        one, other = rng.integers(width, size=(2, n))
-        old, borrowed = places[rows, one], places[rows, other]
-        step = rng.choice([-1, 1], n) * bases[one] ** rng.integers(digits[one])
-        values = [old + step, borrowed, borrowed + step, rng.integers(sizes[one])]
-        new = np.choose(rng.integers(len(values), size=n), values)[:, None]
-        here, there = (np.arange(width) == column[:, None] for column in (one, other))
-        same_slot = owners == owners[one, None]
-        mutants = [
-            np.where(here, new, places),
-            np.where(same_slot & (places == old[:, None]), new, places),
-            places + same_slot * step[:, None],
-            np.where(here, borrowed[:, None], np.where(there, old[:, None], places)),
-        ]
-        return np.choose(rng.choice(len(mutants), (n, 1), p=[0.6, 0.1, 0.1, 0.2]), mutants)
-
-    def _fits(self, places: Inputs) -> NDArray[np.bool_]:
-        fits = ((places >= 0) & (places < self._columns[1])).all(1)
-        for _, slot, own in self.layout.cut(places):
-            if slot.distinct:
-                fits &= np.diff(np.sort(own)).all(1)
-        return np.asarray(fits)
-
-    @cached_property
-    def _columns(self) -> Inputs:
-        """For each column: which slot it is in, how many values that has, its base and digits."""
-        slots = enumerate(self.layout.inputs.values())
-        rows = [[(i, len(s.values), s.base, s.digits or 1)] * s.width for i, s in slots]
-        return np.concatenate(rows).T
+def _is_hopeless(kept: int, tried: int) -> bool:
+    # The slack keeps bad luck from stopping a task that is within the limit.
+    return tried > _RAREST * (kept + 20 + 6 * math.sqrt(kept))
 
 
 def _lots(inputs: Inputs) -> NDArray[np.float64]:

@@ -1,10 +1,9 @@
 """A task on tokens, as the trainer, the verifiers and the tools see it."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,29 +11,35 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pellucid.core.domain import Domain, NumberedDomain
 from pellucid.core.errors import InputError
+from pellucid.core.prompts import PAD
 from pellucid.core.results import Evaluation, Prediction, Share
 from pellucid.core.task import Batch, Inputs, Model, Outcome, Task, check_sample_options
 from pellucid.core.verdict import Counterexample
-from pellucid.models.stack import final_logits
+from pellucid.models.stack import final_logits, room_of
+from pellucid.tasks import answering, margin_map
+from pellucid.tasks.answering import Scores
 from pellucid.tasks.definition import Definition
-from pellucid.tasks.layout import TIE, Layout
-from pellucid.tasks.margins import token_margins
+from pellucid.tasks.input_files import read_inputs
+from pellucid.tasks.layout import Layout
+from pellucid.tasks.mutation import mutate
 from pellucid.tasks.pairs import Pairs, pair_up
 from pellucid.tasks.reading import Reader
-from pellucid.tasks.splits import Split, Splits
+from pellucid.tasks.scoring import write
+from pellucid.tasks.slots import lengths_of
+from pellucid.tasks.splits import Split, Splits, Survey, TooRare
 
 _EXAMPLES, _MONITORED = 10_000, 512
-_TOKENS_AT_ONCE = 8192  # Small enough for the activations to stay in the processor's cache.
-_BANDS = 50
+_TOKENS_IN_MEMORY = 2**21
 
 
-class Survey(NamedTuple):
-    inputs: Inputs
-    source: str
-    """What they are, in words."""
-    whole: bool
-    """Whether they are all that there are, and not a sample."""
+class WorkedPrediction(Prediction):
+    working: str
+    """What the model wrote before its answer."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\nIts working: {self.working}"
 
 
 class TokenTask(Task):
@@ -48,11 +53,17 @@ class TokenTask(Task):
         train_share: float = 1,
         smoothing: float = 0,
     ) -> None:
-        self.name, self.layout, self._definition = name, layout, definition
-        self.train_share, self.smoothing = train_share, smoothing
+        self.name = name
+        self.layout = layout
+        self._definition = definition
+        self.train_share = train_share
+        self.smoothing = smoothing
         self.vocabulary, self.output_vocabulary = layout.vocabulary, layout.output_vocabulary
-        self.context, self.slots = layout.context, layout.choices
+        self.context = layout.context
+        self.slots = layout.choices
         self.covers: Sequence[str] = layout.covers
+        self.ending: Sequence[str] = layout.ending
+        """The words without which an answer is wrong."""
         self._searched: Split = "any"
 
     @property
@@ -72,49 +83,101 @@ class TokenTask(Task):
     def reader(self) -> Reader:
         return Reader(self.layout)
 
+    # Other lengths
+
+    def resized(self, lengths: Mapping[str, range]) -> "TokenTask":
+        """The task with other `lengths` for the lists named, and no input held out."""
+        layout = self.layout.resized(lengths)
+        definition = self._definition and self._definition.resized(layout)
+        return TokenTask(self.name, layout, definition)
+
+    def holding(self, values: Sequence[Any]) -> tuple["TokenTask", Inputs]:
+        """These inputs as codes, and a task that has their lengths: this one, if it does."""
+        names, task = list(self.layout.inputs), self
+        try:
+            rows = [dict(zip(names, x if names[1:] else [x], strict=True)) for x in values]
+            found = {name: {len(row[name]) for row in rows} for name in self.layout.varying}
+        except (TypeError, ValueError):  # `from_values` says what is wrong.
+            found = {}
+        slots = self.layout.inputs
+        lacking = (name for name, own in found.items() if not own <= set(slots[name].lengths))
+        if wider := {name: range(min(found[name]), max(*found[name], 1) + 1) for name in lacking}:
+            task = self.resized(wider)
+        return task, task.layout.from_values(values)
+
+    def at_length(self, length: int, n: int, seed: int = 0) -> tuple["TokenTask", Survey]:
+        """At most `n` inputs whose lists have this length, and the task that holds them."""
+        layout = self.layout
+        lists = layout.varying or [name for name, slot in layout.inputs.items() if slot.length]
+        if not lists or length < 0:
+            raise InputError("--length is that of a task's lists, from 0; this is no such length")
+        if length in layout.lengths:
+            return self, self.splits.survey(n, "test", seed, length)
+        if not layout.varying and all(layout.inputs[name].length == length for name in lists):
+            return self, self.test_inputs(n, seed)
+        task = self.resized(dict.fromkeys(lists, range(length, max(length, 1) + 1)))
+        inputs, source, whole = task.splits.survey(n, "any", seed, length)
+        return task, Survey(inputs, f"{source}, which the task does not have", whole)
+
     # Tokens
 
     def encode(self, values: Iterable[Any]) -> Tensor:
-        """The prompts, `(batch, position)`, for inputs in the task's own values."""
-        return torch.from_numpy(self.layout.prompts(self.layout.from_values(values)))
+        """The prompts, `(batch, position)`. Any that are shorter than others end in -1.
+
+        Args:
+            values: Inputs in the task's own values: for each, its only slot's or a tuple.
+        """
+        task, inputs = self.holding(list(values))
+        return torch.from_numpy(task.layout.prompts(inputs))
+
+    def outputs(self, inputs: Inputs) -> Inputs:
+        """All that the model should write: `(input, output)`."""
+        return self.layout.joined(
+            self.definition.preambles(inputs), self.definition.targets(inputs)
+        )
 
     def solved(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """All that the model reads if it is right, and the outputs due at the last positions."""
-        targets = self.layout.targets(self.definition.answers(inputs))
-        tokens = self.layout.continued(self.layout.prompts(inputs), targets[:, :-1])
-        return torch.from_numpy(tokens), torch.from_numpy(targets)
+        """All that the model reads if it is right, and the outputs due at the last positions.
 
-    @torch.no_grad()
-    def generate(self, model: Model, inputs: Inputs, count: int | None = None) -> Tensor:
-        """Each prompt with the model's own outputs, or its first `count`, chosen greedily."""
-        prompts, outputs = self.layout.prompts(inputs), self._written(model, inputs, count)[0]
+        Where lengths vary, tokens end in -1, and so is a target wherever none is due.
+        """
+        layout, prompts, targets = self.layout, self.layout.prompts(inputs), self.outputs(inputs)
+        if not layout.varies:
+            tokens = layout.continued(prompts, targets[:, :-1])
+            return torch.from_numpy(tokens), torch.from_numpy(targets)
+        counts, columns = lengths_of(targets)[:, None], np.arange(targets.shape[1])
+        tokens = layout.continued(prompts, np.where(columns < counts - 1, targets, PAD))
+        positions = lengths_of(tokens)[:, None] - counts + columns  # Where each output is read.
+        rows, outputs = np.nonzero(targets != PAD)
+        due = np.full_like(tokens, PAD)
+        due[rows, positions[rows, outputs]] = targets[rows, outputs]
+        first = positions[rows, outputs].min(initial=tokens.shape[1] - 1)
+        return torch.from_numpy(tokens), torch.from_numpy(due[:, first:])
+
+    def generate(self, model: Model, inputs: Inputs, count: int) -> Tensor:
+        """Each prompt with the first `count` of the model's own outputs."""
+        prompts = self.layout.prompts(inputs)
+        outputs = write(model, self.layout, prompts, count)[0]
         return torch.from_numpy(self.layout.continued(prompts, outputs))
 
     def answers(self, model: Model, inputs: Inputs) -> list[Any]:
         """The model's own answers: values, or words where its tokens spell none."""
-        outputs, ties = self._written(model, inputs, None)
-        labels = np.where(ties, TIE, np.array(self.output_vocabulary, object)[outputs])
-        return [self.layout.read(row.tolist()) for row in labels]
-
-    @torch.no_grad()
-    def _written(self, model: Model, inputs: Inputs, count: int | None) -> tuple[Inputs, Inputs]:
-        """The outputs that the model chooses, and whether each was tied with another."""
-        layout, prompts = self.layout, self.layout.prompts(inputs)
-        outputs = ties = np.empty((len(inputs), 0), np.int64)
-        at_once = layout.answer.span if layout.per_position else 1
-        while outputs.shape[1] < (layout.output_count if count is None else count):
-            tokens = torch.from_numpy(layout.continued(prompts, outputs))
-            logits = final_logits(model, tokens, at_once)
-            chosen = logits.argmax(-1)
-            outputs = np.hstack([outputs, chosen])
-            ties = np.hstack([ties, token_margins(logits, chosen)[1] == 0])
-        return outputs, ties
+        counts = None
+        if self.layout.answer.varies and not self.ending:
+            counts = lengths_of(self.definition.targets(inputs)) - len(self.layout.ending)
+        prompts = self.layout.prompts(inputs)
+        return answering.own_answers(model, self.layout, prompts, counts, self.ending)
 
     def expected(self, inputs: Inputs) -> list[Any]:
         return self.layout.answer.values_at(self.definition.answers(inputs))
 
     def pairs(self, n: int, seed: int = 0) -> Pairs:
-        """Up to `n` clean and corrupted prompts for patching, all from the training inputs."""
+        """Clean and corrupted prompts for patching, all from the training inputs.
+
+        Args:
+            n: The most pairs to make.
+            seed: Fixes the draws.
+        """
         rng = np.random.default_rng(seed)
         return pair_up(self.splits, self.splits.draw(n, rng, "training"), rng)
 
@@ -134,73 +197,108 @@ class TokenTask(Task):
         if not (inside := self.splits.within("training", inputs)).all():
             held_out = self.layout.show(inputs[inside.argmin()])
             raise InputError(f"{held_out} is held out; draw training batches with task.sample")
-        return dict(zip(("tokens", "targets"), self.solved(inputs), strict=True))
+        tokens, targets = self.solved(inputs)
+        if self.layout.varies:
+            # Every batch gets one shape. No output is due at or after the filler, so none sees it.
+            after = self.context - tokens.shape[1]
+            first = 0 if self.layout.per_position else self.layout.shortest_prompt - 1
+            before = tokens.shape[1] - targets.shape[1] - first
+            tokens = F.pad(tokens.clamp(min=0), (0, after))
+            targets = F.pad(targets, (before, after), value=PAD)
+        return {"tokens": tokens, "targets": targets}
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         targets = batch["targets"]
         logits = final_logits(model, batch["tokens"], targets.shape[1]).flatten(0, 1)
-        return F.cross_entropy(logits, targets.flatten(), label_smoothing=self.smoothing)
+        options: dict[str, Any] = {"label_smoothing": self.smoothing, "ignore_index": PAD}
+        if not self.layout.varies:
+            return F.cross_entropy(logits, targets.flatten(), **options)
+        each = F.cross_entropy(logits, targets.flatten(), reduction="none", **options)
+        return (each.view_as(targets).sum(1) / (targets != PAD).sum(1).clamp(min=1)).mean()
 
     def monitor(self, model: Model) -> dict[str, float]:
         return {
-            f"{part}_accuracy": float(self.check(model, inputs).correct.mean())
-            for part, inputs in self._monitored.items()
+            f"{split}_accuracy": float(self.check(model, inputs).correct.mean())
+            for split, inputs in self._monitored.items()
         }
 
     @cached_property
     def _monitored(self) -> dict[str, Inputs]:
-        parts: list[Split] = ["training", "validation"]
-        return {p: self.splits.survey(_MONITORED, p)[0] for p in parts if self.splits.count(p) != 0}
+        splits: list[Split] = ["training", "validation"]
+        filled = (split for split in splits if self.splits.count(split) != 0)
+        return {split: self.splits.survey(_MONITORED, split).inputs for split in filled}
 
     # Scoring
 
     def evaluate(
-        self, model: Model, data: Path | None = None, *, examples: int | None = None, seed: int = 0
+        self,
+        model: Model,
+        data: Path | None = None,
+        *,
+        examples: int | None = None,
+        seed: int = 0,
+        length: int | None = None,
     ) -> Evaluation:
-        """`examples` is the most test inputs to score."""
+        """Score at most `examples` test inputs, or as many whose lists have some `length`."""
         check_sample_options(data, examples, seed)
+        if data and length is not None:
+            raise InputError("--data is scored whole; leave out --length")
         if data:
-            survey = Survey(*self._read(data), whole=False)
+            task, survey = self._read(data)
+        elif length is not None:
+            task, survey = self.at_length(length, examples or _EXAMPLES, seed)
         else:
-            survey = self.test_inputs(examples, seed)
-        metrics: dict[str, float | Share] = {}
+            task, survey = self, self.test_inputs(examples, seed)
+        metrics, source = task._shares(model, survey), survey.source
+        if not data and length is None and self.definition.hold_out:
+            try:
+                kept_out = self.splits.survey(examples or _EXAMPLES, "hold_out", seed)
+                metrics["hold_out_accuracy"] = self._shares(model, kept_out)["accuracy"]
+                source += f", and apart {len(kept_out.inputs):,} that hold_out picks"
+            except TooRare:
+                source += "; hold_out picks too few inputs for any to be drawn"
+        return Evaluation.of(len(survey.inputs), source, metrics)
+
+    def _shares(self, model: Model, survey: Survey) -> dict[str, float | Share]:
+        shares: dict[str, float | Share] = {}
         for name, hits in self.hits(model, survey.inputs).items():
-            share = Share(int(hits.sum()), hits.size)
+            share = Share(int(hits.sum()), len(hits))
             # The tokens of one answer are not independent draws, so they get no interval.
-            metrics[name] = share.value if survey.whole or hits.ndim > 1 else share
-        return Evaluation.of(len(survey.inputs), survey.source, metrics)
+            shares[name] = share.value if survey.whole or name == "token_accuracy" else share
+        return shares
 
     def hits(self, model: Model, inputs: Inputs) -> dict[str, NDArray[np.bool_]]:
         """For each metric of `evaluate`, which of the things that it counts are right."""
-        right = self._score(model, inputs)[0] > 0
-        whole = {"accuracy": np.asarray(right.all(1))}
-        return whole | {"token_accuracy": right} if right.shape[1] > 1 else whole
+        scores = [some for some, _ in self._scores(model, inputs)]
+        hits = {"accuracy": np.concatenate([some.margin > 0 for some in scores])}
+        if self.layout.working:
+            hits["working_accuracy"] = np.concatenate([some.working for some in scores])
+        tokens = np.concatenate([some.outputs[~np.isnan(some.outputs)] > 0 for some in scores])
+        if self.layout.span(self.layout.output_words) > 1 and len(tokens):
+            hits["token_accuracy"] = tokens
+        return hits
 
     def accuracies(self, model: Model, inputs: Inputs) -> dict[str, float]:
         return {name: float(hits.mean()) for name, hits in self.hits(model, inputs).items()}
 
     def test_inputs(self, n: int | None = None, seed: int = 0) -> Survey:
         """What `evaluate` scores: at most `n` inputs."""
-        return self.survey(n or _EXAMPLES, "test", seed)
+        return self.splits.survey(n or _EXAMPLES, "test", seed)
 
     def survey(self, n: int, split: Split, seed: int = 0) -> Survey:
-        """At most `n` inputs of a split, or of the whole domain if none are held out."""
-        what = {"test": "test inputs, never trained on"}.get(split, f"{split} inputs")
-        if self.train_share == 1 or self.splits.count(split) == 0:
-            split, what = "any", "inputs, as none are held out"
-        inputs, whole = self.splits.survey(n, split, seed)
-        by_sampler = self.definition.sample and not self.splits.is_listed
-        sample = "the sampler's draws" if by_sampler else "a uniform sample"
-        return Survey(inputs, f"{'all' if whole else sample} of the {what}", whole)
+        """What an analysis works on. Positions mean the same in all, so they have one length."""
+        return self.splits.survey(n, split, seed, self.splits.longest)
 
-    def _read(self, data: Path) -> tuple[Inputs, str]:
-        found = self.reader.read(data)
-        inputs = np.stack(list(found.values()))
-        self.require_allowed(inputs, list(found))
-        if self.train_share == 1:
-            return inputs, data.name
-        seen = self.splits.within("training", inputs).sum()
-        return inputs, f"{data.name}, of which {seen:,} are training inputs"
+    def _read(self, data: Path) -> tuple["TokenTask", Survey]:
+        found = read_inputs(self.reader, data)
+        task, inputs = self.holding(list(found.values()))
+        task.require_allowed(inputs, list(found))
+        source = data.name
+        if self.train_share < 1 or self.definition.hold_out:
+            fitting = self.layout.from_values(filter(self.reader.fits, found.values()))
+            seen = self.splits.within("training", fitting).sum()
+            source += f", of which {seen:,} are training inputs"
+        return task, Survey(inputs, source, False)
 
     def require_allowed(self, inputs: Inputs, origins: Sequence[str] = ()) -> None:
         if not (allowed := self.allows(inputs)).all():
@@ -211,40 +309,63 @@ class TokenTask(Task):
             )
 
     def predict(self, model: Model, words: Sequence[str]) -> Prediction:
-        inputs, expected = self.reader.parse(" ".join(words))[None], None
+        task, inputs = self.holding([self.reader.value(*words)])
+        expected = None
         if self._definition:
-            self.require_allowed(inputs)
-            expected = self.expected(inputs)[0]
-        return Prediction(output=self.answers(model, inputs)[0], expected=expected)
+            task.require_allowed(inputs)
+            expected = task.expected(inputs)[0]
+            task._require_room(model, inputs, task.layout.prompts(inputs), task.outputs(inputs))
+        output = task.answers(model, inputs)[0]
+        if isinstance(output, str) and task is not self:  # It may have stopped for want of room.
+            written = np.zeros((1, len(output.split()) + 1), np.int64)
+            task._require_room(model, inputs, task.layout.prompts(inputs), written)
+        if not task.layout.working:
+            return Prediction(output=output, expected=expected)
+        written, leads = answering.own_working(model, task.layout, task.layout.prompts(inputs))
+        working = " ".join(answering.labels_of(task.layout, written[0], leads[0]))
+        return WorkedPrediction(output=output, expected=expected, working=working)
 
-    @torch.no_grad()
-    def _score(self, model: Model, inputs: Inputs) -> tuple[NDArray[np.float32], int]:
-        """The margin of each output for each input, and the digest of the right outputs.
+    def _scores(self, model: Model, inputs: Inputs) -> Iterator[tuple[Scores, int]]:
+        """A bounded number of inputs at a time, with the digest of their right outputs."""
+        layout, size = self.layout, _TOKENS_IN_MEMORY // self.context
+        for start in range(0, max(len(inputs), 1), size):
+            some = inputs[start : start + size]
+            prompts = layout.prompts(some)
+            preambles, targets = self.definition.preambles(some), self.definition.targets(some)
+            outputs = layout.joined(preambles, targets)
+            self._require_room(model, some, prompts, outputs)
+            scores = answering.score(model, layout, prompts, preambles, targets)
+            yield scores, self._digest(some, outputs)
 
-        Each output sees the right ones before it. The whole answer is right under that forcing
-        exactly when it is right without.
-        """
-        count, total = self.layout.output_count, 0
-        margins = np.empty((len(inputs), count), np.float32)
-        cost = max(self.context, count * len(self.output_vocabulary) // 256)
-        size = max(1, _TOKENS_AT_ONCE // cost)
-        for start in range(0, len(inputs), size):
-            rows = slice(start, start + size)
-            tokens, targets = self.solved(inputs[rows])
-            margins[rows] = token_margins(final_logits(model, tokens, count), targets)[1]
-            total += self._digest(inputs[rows], targets.numpy())
-        return margins, total
+    def _require_room(self, model: Model, inputs: Inputs, prompts: Inputs, outputs: Inputs) -> None:
+        if self.context <= room_of(model):
+            return
+        needed = lengths_of(prompts)
+        if not self.layout.per_position:
+            needed += lengths_of(outputs) - 1
+        if (most := needed.max(initial=0)) > room_of(model):
+            raise InputError(
+                f"length {self.layout.lengths_in(inputs).max(initial=0)} takes {most} positions, "
+                f"and this model has {room_of(model)}; use shorter lists, or train with a larger "
+                "--model.context or with --model.positions rotary"
+            )
 
-    def _digest(self, inputs: Inputs, targets: Inputs) -> int:
+    def _digest(self, inputs: Inputs, outputs: Inputs) -> int:
         """A rule that is part of Pellucid needs none."""
         return 0
 
     # Verification
 
+    @cached_property
+    def domain(self) -> Domain:
+        if self.layout.varying:
+            return NumberedDomain.of(self.layout.size, self.layout.numbered)
+        return Domain(self.slots)
+
     def check(self, model: Model, inputs: Inputs) -> Outcome:
-        margins, total = self._score(model, inputs)
-        lowest = margins.min(1)
-        return Outcome(lowest > 0, lowest, answers_digest=total)
+        scores, digests = zip(*self._scores(model, inputs), strict=True)
+        margin = np.concatenate([some.margin for some in scores])
+        return Outcome(margin > 0, margin, answers_digest=sum(digests))
 
     def describe(self, model: Model, inputs: Inputs) -> list[Counterexample]:
         columns = (
@@ -265,25 +386,11 @@ class TokenTask(Task):
         return self.splits.draw(n, rng, self._searched)
 
     def mutate(self, inputs: Inputs, rng: np.random.Generator) -> Inputs:
-        return self.splits.mutate(inputs, rng, self._searched)
+        return mutate(self.splits, inputs, rng, self._searched)
 
     @property
     def map_axes(self) -> dict[str, int]:
-        """An input's first value and its last, in bands."""
-        axes = {}
-        for name, slot in (self.layout.columns[0], self.layout.columns[-1]):
-            count = len(slot.values)
-            axis = name if slot.values == range(count) else f"the place of {name}"
-            if _band(count) > 1:
-                axis += f" // {_band(count)}"
-            axes[axis] = math.ceil(count / _band(count))
-        return axes if len(axes) == 2 else {"": 1, **axes}
+        return margin_map.axes(self.layout)
 
     def locate(self, inputs: Inputs) -> tuple[Inputs, Inputs]:
-        places, columns = self.layout.places(inputs), self.layout.columns
-        first, last = (places[:, i] // _band(len(columns[i][1].values)) for i in (0, -1))
-        return (first if len(columns) > 1 else np.zeros_like(first)), last
-
-
-def _band(count: int) -> int:
-    return -(-count // _BANDS)
+        return margin_map.locate(self.layout, inputs)

@@ -11,6 +11,7 @@ from pellucid.core.verdict import Counterexample
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.hashing import digest
 from pellucid.tasks.identity import Identity
+from pellucid.tasks.slots import MAX_POSITIONS
 from pellucid.tasks.token_task import TokenTask
 
 
@@ -19,6 +20,8 @@ class UserSettings(TaskSettings):
     """The share of the inputs to train on. Half of the rest is for the curves, half for tests."""
     smoothing: float = Field(0.0, ge=0, lt=1)
     """Label smoothing."""
+    plot_length: int = Field(0, ge=0, le=MAX_POSITIONS)
+    """How far reports plot accuracy against length; 0 for four times the task's longest."""
     identity: Identity | None = Field(None, repr=False)
 
     def build(self) -> "UserTask":
@@ -37,11 +40,11 @@ class UserTask(TokenTask):
         )
 
     def answers_digest(self, inputs: Inputs) -> int:
-        return self._digest(inputs, self.layout.targets(self.definition.answers(inputs)))
+        return digest(inputs, self.outputs(inputs))
 
     def inputs_of(self, cases: Sequence[Counterexample]) -> Inputs:
         inputs = self.layout.from_values(case.input for case in cases)
         return inputs[self.allows(inputs)]
 
-    def _digest(self, inputs: Inputs, targets: Inputs) -> int:
-        return digest(inputs, targets)
+    def _digest(self, inputs: Inputs, outputs: Inputs) -> int:
+        return digest(inputs, outputs)

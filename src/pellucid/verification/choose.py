@@ -12,8 +12,8 @@ from pellucid.core.run import Run, is_hooked, weights_hash
 from pellucid.core.task import Enumerable, Provable, Searchable, UserRuled
 from pellucid.core.verdict import Verdict
 from pellucid.verification import search as searching
+from pellucid.verification.checkers import RULED_OUT, Checker, PlainChecker
 from pellucid.verification.currency import still_holds
-from pellucid.verification.domain import RULED_OUT, Checker, Domain, PlainChecker
 from pellucid.verification.exhaustive import QUICK, Scope, claimed, discard_parts, exhaust
 
 MAX_DOMAIN = 10**11
@@ -78,7 +78,7 @@ def known_verdict(run: Run) -> Verdict:
     complete = run.result("verdict-complete", Verdict)
     if complete and still_holds(task, complete):
         return complete
-    if not (isinstance(task, Enumerable) and Domain(task.slots).size > QUICK):
+    if not (isinstance(task, Enumerable) and task.domain.size > QUICK):
         return verify(run)
     partial = run.result("verdict-partial", Verdict)
     found = run.result("verdict-search", Verdict)
@@ -116,7 +116,7 @@ def _prove(run: Run) -> Verdict | None:
 
 def _exhaust(run: Run, scope: Scope) -> Verdict | None:
     task = run.task
-    if not isinstance(task, Enumerable) or (domain := Domain(task.slots)).size > MAX_DOMAIN:
+    if not isinstance(task, Enumerable) or (domain := task.domain).size > MAX_DOMAIN:
         return None
     checker: Checker | None = None
     if domain.size > QUICK:

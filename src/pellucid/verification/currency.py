@@ -8,10 +8,10 @@ import time
 
 import numpy as np
 
+from pellucid.core.domain import Domain
 from pellucid.core.progress import progress_bar
 from pellucid.core.task import Constrained, Enumerable, Inputs, UserRuled
 from pellucid.core.verdict import Verdict
-from pellucid.verification.domain import Domain
 
 _PATIENCE = 120
 """The seconds that a report may spend on confirming a verdict."""
@@ -35,7 +35,7 @@ def still_holds(task: object, verdict: Verdict) -> bool:
         return True
     if not (verdict.complete and verdict.answers and isinstance(task, Enumerable)):
         return False
-    domain = Domain(task.slots)
+    domain = task.domain
     pieces = np.array_split(np.arange(domain.prefix_count), 1 + domain.size // 10**5)
     total, began = 0, time.perf_counter()
     with progress_bar("Confirming that the rule is unchanged", len(pieces)) as show:

@@ -15,12 +15,13 @@ from pathlib import Path
 import numpy as np
 
 from pellucid.core import files
+from pellucid.core.domain import Domain
 from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.task import Enumerable, Inputs, Model
 from pellucid.core.verdict import Verdict
+from pellucid.verification.checkers import Checker
 from pellucid.verification.currency import answers_digest
-from pellucid.verification.domain import Checker, Domain
 from pellucid.verification.tally import Tally
 
 _PARTS, _SMALLEST_PART = 200, 10_000
@@ -64,7 +65,7 @@ def exhaust(
     task: Enumerable, model: Model, checker: Checker, scope: Scope, folder: Path
 ) -> Verdict:
     """Check the scope's parts that `folder` lacks, and report on all that it then holds."""
-    domain = Domain(task.slots)
+    domain = task.domain
     numbers = checker.order(scope.prefix_numbers(domain.prefix_count))
     least = max(len(numbers) / _PARTS, _SMALLEST_PART / len(domain.suffixes))
     size = checker.batch * math.ceil(least / checker.batch)

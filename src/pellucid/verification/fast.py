@@ -5,11 +5,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pellucid.core.domain import Domain
 from pellucid.core.run import is_hooked
 from pellucid.core.task import Enumerable, Inputs, Model, SharesPrefixes
 from pellucid.kernels.lanes import LANES
 from pellucid.models.stack import Stack
-from pellucid.verification.domain import Domain
 from pellucid.verification.kernel import walker
 from pellucid.verification.tables import FIRST_HEADS, SuffixTree, Tables
 from pellucid.verification.tally import KEPT, Tally, Worst

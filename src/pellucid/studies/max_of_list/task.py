@@ -3,6 +3,7 @@
 Two-digit numbers are zero-padded, tens first.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Literal
 
@@ -17,10 +18,10 @@ from pellucid.core.task import Batch, Inputs, Model, Outcome
 from pellucid.studies.max_of_list.lists import Lists
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.layout import Layout
+from pellucid.tasks.scoring import Margins
 from pellucid.tasks.slots import Slot
-from pellucid.tasks.splits import Split
-from pellucid.tasks.token_task import Survey, TokenTask
-from pellucid.verification.domain import Domain
+from pellucid.tasks.splits import Split, Survey
+from pellucid.tasks.token_task import TokenTask
 
 ANS = 12
 VOCABULARY = (*"0123456789", "BOS", "SEP", "ANS", "EOS")
@@ -63,6 +64,7 @@ class MaxTask(TokenTask):
         )
         super().__init__("max", layout, _Largest(layout, max), smoothing=settings.smoothing)
         self.prompt_length = layout.prompt_length
+        self.ending = ()  # The puzzle asks for the number, so a missing EOS is counted apart.
         self.covers = ("tens", "ones") if self.digits == 2 else ("answer",)
 
     # Tokens
@@ -108,7 +110,7 @@ class MaxTask(TokenTask):
         if not n and self.settings.data == "fixed" and len(self._split[1]):
             return Survey(self._split[1], "the lists held out from training", False)
         if not n and self.splits.size <= _WHOLE_DOMAIN:
-            return Survey(Domain(self.slots).everything(), "every possible list", True)
+            return Survey(self.domain.everything(), "every possible list", True)
         lists = self.lists.uniform(n or 10_000, np.random.default_rng(seed))
         return Survey(lists, "a uniform sample", False)
 
@@ -118,7 +120,7 @@ class MaxTask(TokenTask):
         return Survey(lists, "a sample, half uniform and half ties and near misses", False)
 
     def hits(self, model: Model, inputs: Inputs) -> dict[str, NDArray[np.bool_]]:
-        right = self._score(model, inputs)[0] > 0
+        right = self._margins(model, inputs) > 0
         whole = np.asarray(right[:, : self.digits].all(1))
         if self.digits == 2:
             return {"accuracy": whole, "tens_accuracy": right[:, 0], "ones_accuracy": right[:, 1]}
@@ -126,11 +128,17 @@ class MaxTask(TokenTask):
         each = {f"accuracy_max_{m}": whole[maxima == m] for m in np.unique(maxima)}
         return {"accuracy": whole, **each}
 
+    def _margins(self, model: Model, inputs: Inputs) -> Margins:
+        return np.concatenate([scores.outputs for scores, _ in self._scores(model, inputs)])
+
+    def resized(self, lengths: Mapping[str, range]) -> "MaxTask":
+        """Lists of another length, with the same metrics."""
+        return MaxTask(self.settings.replace(length=lengths["numbers"][0]))
+
     # Verification
 
     def check(self, model: Model, inputs: Inputs) -> Outcome:
-        """The puzzle asks for the number, so a missing EOS is counted apart."""
-        margins = self._score(model, inputs)[0]
+        margins = self._margins(model, inputs)
         lowest = margins[:, :-1].min(1)
         return Outcome(lowest > 0, lowest, {"missing EOS": (lowest > 0) & (margins[:, -1] <= 0)})
 

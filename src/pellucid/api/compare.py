@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 
 from pellucid import studies
+from pellucid.api.evaluate import evaluate
 from pellucid.api.pages import Page, page_path
 from pellucid.api.runs import RunLike, load_finite
-from pellucid.api.using import evaluate
 from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.run import Run
@@ -39,7 +39,14 @@ def compare(
     study: StudyLike | None = None,
     data: str | Path | None = None,
 ) -> Comparison:
-    """Score some runs, on `data` if it is given, and write one report on them all."""
+    """Score some runs, and write one report on them all.
+
+    Args:
+        runs: The runs, or lists of them.
+        out: The page. The default is `comparison.html`.
+        study: Their task, if it is the user's own.
+        data: A file or folder to score, in place of the task's own test inputs.
+    """
     path = page_path(out, Path("comparison.html"))
     lists = ([given] if isinstance(given, Run | str | PathLike) else given for given in runs)
     opened: dict[object, Run] = {}

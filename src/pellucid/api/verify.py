@@ -13,13 +13,14 @@ import torch
 
 from pellucid import verification
 from pellucid.api.runs import RunLike, load
+from pellucid.core.domain import Domain
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run, is_hooked
 from pellucid.core.task import Enumerable, Inputs
 from pellucid.core.verdict import Verdict
 from pellucid.parallel.executors import Pool, cores
 from pellucid.studies.choosing import StudyLike
-from pellucid.verification.domain import Checker, Domain, PlainChecker
+from pellucid.verification.checkers import Checker, PlainChecker
 from pellucid.verification.exhaustive import QUICK, Tallies, inspect_here
 from pellucid.verification.tally import Tally
 
@@ -39,9 +40,17 @@ def verify(
 ) -> Verdict:
     """Prove the model right, or check it on every input, or failing those search for a failure.
 
-    An exhaustive pass can be kept to a random `fraction` of the prefixes, or to one `shard`,
-    such as "2/8". Its parts can go to local `workers`, or to a Dask `scheduler`.
-    A search ends when its `tries` or `seconds` are spent; either implies `search`.
+    Args:
+        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
+        study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
+        search: Only hunt for failures.
+        fraction: Keep an exhaustive pass to this share of the prefixes, chosen at random.
+        shard: Keep it to one of several shards, such as `"2/8"`.
+        seed: For a search and for a fraction.
+        tries: End a search after this many inputs. It implies `search`.
+        seconds: End a search after this long. It implies `search`.
+        workers: How many local processes to use.
+        scheduler: The address of a Dask scheduler, to use its workers instead.
     """
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
@@ -62,7 +71,7 @@ def verify(
         # The fast pass fills every core by itself, and a short one ends before workers start.
         long = plain and sum(map(len, parts.values())) * len(domain.suffixes) > QUICK
         if pool.asked_for or (could_spread and long):
-            return _inspect_in(pool, _Subject.of(opened, plain), parts)
+            return _inspect_in(pool, _Job.of(opened, plain), parts)
         return inspect_here(checker, domain, parts)
 
     scope = verification.Scope(fraction, seed, int(match[1]), int(match[2]), inspect)
@@ -70,7 +79,7 @@ def verify(
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _Job:
     """All that a worker needs to check the same model in the same way."""
 
     run: str
@@ -82,12 +91,12 @@ class _Subject:
     """Tells this pass from others, so that a worker does not keep a rule from an earlier one."""
 
     @classmethod
-    def of(cls, run: Run, plain: bool) -> "_Subject":
+    def of(cls, run: Run, plain: bool) -> "_Job":
         name = run.name if run.shipped else str(run.folder.resolve())
         return cls(name, run.study, run.results_folder().name, plain, uuid.uuid4().hex)
 
 
-def _inspect_in(pool: Pool, subject: _Subject, parts: Mapping[Path, Inputs]) -> Tallies:
+def _inspect_in(pool: Pool, subject: _Job, parts: Mapping[Path, Inputs]) -> Tallies:
     jobs = {path: (subject, numbers) for path, numbers in parts.items()}
     with closing(pool.run(_tally, jobs)) as outcomes:
         for path, outcome in outcomes:
@@ -97,13 +106,13 @@ def _inspect_in(pool: Pool, subject: _Subject, parts: Mapping[Path, Inputs]) -> 
 
 
 @torch.no_grad()
-def _tally(subject: _Subject, numbers: Inputs) -> Tally:
+def _tally(subject: _Job, numbers: Inputs) -> Tally:
     checker, domain = _checker(subject)
     return checker.tally(domain.prefixes(numbers))
 
 
 @functools.lru_cache(maxsize=1)
-def _checker(subject: _Subject) -> tuple[Checker, Domain]:
+def _checker(subject: _Job) -> tuple[Checker, Domain]:
     run = load(subject.run, subject.study)
     if run.results_folder().name != subject.version:
         raise InputError(
@@ -111,7 +120,7 @@ def _checker(subject: _Subject) -> tuple[Checker, Domain]:
             "mean to verify, and leave it unchanged during the pass"
         )
     task = cast(Enumerable, run.task)
-    domain = Domain(task.slots)
+    domain = task.domain
     if not subject.plain:
         from pellucid.verification.fast import fast_checker  # Numba is slow to import.
 

@@ -1,22 +1,20 @@
-"""Models to and from other people's formats."""
+"""Making a run of someone else's model."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from pellucid import studies
-from pellucid.api.runs import Made, RunLike, assemble, load_finite
-from pellucid.api.using import evaluate
-from pellucid.core.errors import InputError, unknown
+from pellucid.api.evaluate import evaluate
+from pellucid.api.runs import Made, assemble
 from pellucid.core.progress import say
-from pellucid.core.results import Result, percent
-from pellucid.core.run import Record, Run, is_hooked, require_finite, set_weights
+from pellucid.core.results import percent
+from pellucid.core.run import Record, Run, require_finite, set_weights
 from pellucid.core.task import Searchable
 from pellucid.formats.foreign import ForeignModel
 from pellucid.studies.choosing import StudyLike, choose
-from pellucid.studies.importing import GENERAL_EXPORTS, read_checkpoint
+from pellucid.studies.importing import read_checkpoint
 
 _SETTLING_SAMPLE = 2000
 
@@ -29,15 +27,6 @@ class Imported(Made):
 
     def __str__(self) -> str:
         return f"Imported {self.run}: {self.study}, {self.parameters:,} parameters."
-
-
-class Exported(Result):
-    out: Path
-    format: str
-    files: list[str]
-
-    def __str__(self) -> str:
-        return f"Wrote {', '.join(self.files)} to {self.out}"
 
 
 def import_run(
@@ -111,34 +100,3 @@ def _warn_of_a_wrong_layout(run: Run) -> None:
             f"The model is right on {percent(accuracy)} of {scored.examples} inputs. If it should "
             "do better, check the task's layout, tokens and outputs, and import it again."
         )
-
-
-def export(
-    run: RunLike, format: str, out: str | Path, *, study: StudyLike | None = None
-) -> Exported:
-    """Write a model in an outside format.
-
-    Args:
-        run: The model's run.
-        format: `transformer-lens`, or a format of the run's study.
-        out: A new or empty folder.
-        study: The run's task, if it is the user's own.
-    """
-    run, out = load_finite(run, study), Path(out).expanduser()
-    if is_hooked(run.model):
-        raise InputError(
-            f"the model of {run.name} has PyTorch hooks, which no format can hold; remove them, "
-            "or make their change in the weights"
-        )
-    writers = {**GENERAL_EXPORTS, **studies.get(run.record.study).exports}
-    if format.lower() not in writers:
-        raise unknown(f"format for {run.record.study}", format, writers)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty; choose another --out")
-    # Written aside first, so that a model that the format refuses leaves nothing behind.
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out if out.exists() else out.parent) as draft:
-        writers[format.lower()](run, Path(draft))
-        out.mkdir(exist_ok=True)
-        names = [path.replace(out / path.name).name for path in sorted(Path(draft).iterdir())]
-    return Exported(out=out, format=format.lower(), files=names)

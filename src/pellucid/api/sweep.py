@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from pellucid.api import trials
-from pellucid.api.comparing import FAILURES, Comparison, write_comparison
+from pellucid.api.compare import FAILURES, Comparison, write_comparison
 from pellucid.api.trials import Finding, Plan, Stage
 from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
@@ -110,8 +110,23 @@ def sweep(
 ) -> Sweep:
     """Train and score every combination, and write a CSV file and a report of means and spread.
 
-    `settings` is like `{"model.layers": [1, 2]}`, and `seeds` is a count or the seeds themselves.
     Called again, it skips the runs that are finished and resumes the rest.
+
+    Args:
+        study: A name from `catalogue()`, a task file, or what `pellucid.task` made.
+        recipe: One or more of the study's recipes.
+        seeds: A count of seeds from 0, or the seeds themselves.
+        settings: The values to try, such as `{"model.layers": [1, 2]}`.
+        steps: One or more lengths of training.
+        out: The folder for the runs and the report.
+        data: A file or folder to train on, for a study that reads any.
+        device: `cpu`, `cuda` or `cuda:N`.
+        wandb: Whether to log to Weights & Biases too.
+        verify: Also verify each run.
+        search: Verify by search alone.
+        probe: Also probe each run.
+        workers: How many local processes to use.
+        scheduler: The address of a Dask scheduler, to use its workers instead.
     """
     pool, chosen = Pool(workers, scheduler), choose(study)
     if not chosen.portable and pool.asked_for:

@@ -1,19 +1,16 @@
-"""Starting and resuming training."""
+"""Training a new model."""
 
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pellucid import studies
-from pellucid.api.runs import Made, RunLike, assemble, load, locate, named_study
-from pellucid.api.using import Explanation, evaluate, explain
-from pellucid.api.verifying import verify
+from pellucid.api.evaluate import evaluate
+from pellucid.api.runs import Made, assemble
 from pellucid.core.errors import InputError
 from pellucid.core.progress import is_leader
-from pellucid.core.results import Interval, Result, metric_lines
-from pellucid.core.run import CHECKPOINT, WEIGHTS, Record, Run, read_record
-from pellucid.core.verdict import Verdict
+from pellucid.core.results import Interval, metric_lines
+from pellucid.core.run import Record, Run
 from pellucid.studies.choosing import StudyLike, choose
 from pellucid.training.logbook import import_wandb
 from pellucid.training.trainer import Trainer
@@ -40,19 +37,6 @@ class Trained(Made):
         )
 
 
-class Demo(Result):
-    train: Trained
-    verify: Verdict
-    explain: Explanation
-
-    @property
-    def failed(self) -> bool:
-        return self.verify.failed
-
-    def __str__(self) -> str:
-        return f"{str(self.train).splitlines()[0]}\n{self.verify}\n{self.explain}"
-
-
 def train(
     study: StudyLike,
     recipe: str = "default",
@@ -65,8 +49,20 @@ def train(
     wandb: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Trained:
-    """Train a model into a new run folder. `settings` is like `{"model.layers": 2}`."""
-    _check_seed(seed)
+    """Train a model into a new run folder.
+
+    Args:
+        study: A name from `catalogue()`, a task file, or what `pellucid.task` made.
+        recipe: One of the study's recipes.
+        out: The run's folder. The default is a new one in `runs/`.
+        seed: Decides the first weights and every batch.
+        steps: How long to train, if not as long as the recipe says.
+        data: A file or folder to train on, for a study that reads any.
+        device: `cpu`, `cuda` or `cuda:N`.
+        wandb: Whether to log to Weights & Biases too.
+        settings: Changes to the recipe, such as `{"model.layers": 2}`.
+    """
+    check_seed(seed)
     chosen, recipe = choose(study), recipe.lower()
     changes = {**(settings or {}), **({} if steps is None else {"train.steps": steps})}
     record = Record(
@@ -81,59 +77,20 @@ def train(
     run = assemble(folder, record, chosen.definition)
     if is_leader():
         run.require_vacant()
-    trainer = _ready(run, device, wandb)
+    trainer = ready_trainer(run, device, wandb)
     if is_leader():  # Any other ranks learn the folder when they join it.
         if not out:
-            run.folder = _new_folder(f"{chosen.label}-{recipe}")
+            run.folder = new_folder(f"{chosen.label}-{recipe}")
         run.create()
-    return _finish(trainer, wandb)
+    return finish(trainer, wandb)
 
 
-def resume(
-    run: RunLike,
-    *,
-    study: StudyLike | None = None,
-    steps: int | None = None,
-    data: str | Path | None = None,
-    device: str = "cpu",
-    wandb: bool = False,
-) -> Trained:
-    """Go on with a run that stopped or, given more `steps` in all, with one that finished.
-
-    Args:
-        run: The run, which goes on from the checkpoint in its folder.
-        study: The run's task, if it is the user's own.
-        steps: Its new length: any number from the steps that it has taken upwards.
-        data: Where its training data is, if that has moved.
-        device: `cpu`, `cuda` or `cuda:N`.
-        wandb: Whether to log to Weights & Biases too.
-    """
-    folder = locate(run)
-    record = read_record(folder)
-    if (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
-        raise InputError(f"{run} has weights but no {CHECKPOINT} to go on from; train a new run")
-    opened = assemble(folder, record, named_study(run, study))
-    if data is not None:
-        if record.data is None and not opened.task.needs_data:
-            raise InputError(f"{run} was trained without --data, so it must go on without")
-        opened.record.data = opened.task.trained_on = Path(data).expanduser().resolve()
-    return _finish(_ready(opened, device, wandb), wandb, steps)
-
-
-def demo(*, out: str | Path | None = None, seed: int = 0) -> Demo:
-    """Train a small model, check it on every input, and write its report."""
-    _check_seed(seed)
-    trained = train(studies.DEMO, out=out or _new_folder("demo"), seed=seed)
-    run = load(trained.run)
-    return Demo(train=trained, verify=verify(run), explain=explain(run))
-
-
-def _check_seed(seed: int) -> None:
+def check_seed(seed: int) -> None:
     if not 0 <= seed < 2**63:
         raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
 
 
-def _new_folder(name: str) -> Path:
+def new_folder(name: str) -> Path:
     """Making a folder is atomic, so trainings that start together get one each."""
     _RUNS.mkdir(exist_ok=True)
     folder, number = _RUNS / name, 1
@@ -147,7 +104,7 @@ def _new_folder(name: str) -> Path:
             return folder
 
 
-def _ready(run: Run, device: str, wandb: bool) -> Trainer:
+def ready_trainer(run: Run, device: str, wandb: bool) -> Trainer:
     if wandb:
         import_wandb()
     trainer = Trainer(run, device)
@@ -155,7 +112,7 @@ def _ready(run: Run, device: str, wandb: bool) -> Trainer:
     return trainer
 
 
-def _finish(trainer: Trainer, wandb: bool, steps: int | None = None) -> Trained:
+def finish(trainer: Trainer, wandb: bool, steps: int | None = None) -> Trained:
     run, state = trainer.run, trainer.train(wandb, steps)
     evaluation = evaluate(run)
     return Trained(

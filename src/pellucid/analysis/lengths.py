@@ -1,0 +1,92 @@
+"""Accuracy against the length of a task's lists, within the trained range and past it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pellucid.analysis import samples
+from pellucid.core.errors import InputError
+from pellucid.core.results import percent
+from pellucid.core.run import Run
+from pellucid.report import Curve, Prose, Row, Section
+from pellucid.tasks.slots import span_of
+
+_INPUTS, _POINTS, _REACH = 200, 10, 4
+_KEPT = 0.9
+BASELINE = "always the commonest answer"
+
+
+@dataclass(frozen=True)
+class Lengths:
+    accuracy: dict[int, float]
+    """By length, each on up to 200 inputs that were not trained on, if there are any."""
+    baseline: dict[int, float]
+    """The accuracy of always giving the answer that is commonest among those inputs."""
+    trained: list[int]
+    """The task's own lengths."""
+    obstacle: str
+    """Why the longest lengths were not scored, if they were not."""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {f"accuracy_at_length_{length}": x for length, x in self.accuracy.items()}
+
+
+@torch.no_grad()
+def measure(run: Run, longest: int | None = None) -> Lengths | None:
+    """Score a model at up to twenty lengths. None if its task's lists have only one.
+
+    Args:
+        run: The model's run, opened with its task.
+        longest: The last length to try. The default is the run's `task.plot_length`.
+    """
+    task = samples.task_of(run)
+    if not (trained := task.layout.lengths):
+        return None
+    step = task.layout.inputs[task.layout.varying[0]].lengths.step
+    longest = longest or getattr(run.recipe.task, "plot_length", 0) or _REACH * trained[-1]
+    beyond = list(range(trained[-1] + step, longest + 1, step))
+    accuracy, baseline, obstacle = {}, {}, ""
+    for length in [*_spread(trained), *_spread(beyond)]:
+        try:
+            resized, (inputs, _, _) = task.at_length(length, _INPUTS)
+            accuracy[length] = float(resized.check(run.model, inputs).correct.mean())
+        except InputError as error:
+            if length in trained:  # A constraint may leave no inputs of this length.
+                continue
+            obstacle = str(error).partition(";")[0]
+            break
+        answers = Counter(map(str, resized.expected(inputs)))
+        baseline[length] = max(answers.values()) / len(inputs)
+    return Lengths(accuracy, baseline, trained, obstacle) if accuracy else None
+
+
+def _spread(lengths: list[int]) -> list[int]:
+    chosen = np.linspace(0, len(lengths) - 1, min(len(lengths), _POINTS)).round().astype(int)
+    return [lengths[index] for index in chosen]
+
+
+def section(found: Lengths) -> Section:
+    words = (
+        f"The task's lists have {span_of(found.trained)} values, which is the shaded range. Each "
+        f"point is for up to {_INPUTS} inputs of one length."
+    )
+    if beyond := [length for length in found.accuracy if length > found.trained[-1]]:
+        length = next((x for x in beyond if found.accuracy[x] < _KEPT), beyond[-1])
+        words += (
+            f" At length **{length}** the model is right on **{percent(found.accuracy[length])}**, "
+            f"and always giving the commonest answer on {percent(found.baseline[length])}."
+        )
+    if found.obstacle:
+        words += f" Longer lists were not scored: {found.obstacle}."
+    curve = Curve(
+        list(found.accuracy),
+        {"the model": list(found.accuracy.values()), BASELINE: list(found.baseline.values())},
+        shaded=(found.trained[0], found.trained[-1]),
+        title="Accuracy against length",
+        x_label="length",
+        size=(5.2, 3),
+    )
+    return Section("Shorter and longer inputs", [Prose(words), Row([curve])])

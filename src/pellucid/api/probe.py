@@ -1,0 +1,25 @@
+"""Reading a task's hidden state from a model's activations."""
+
+from typing import Any
+
+from pellucid import studies
+from pellucid.api.runs import RunLike, load_finite
+from pellucid.core.errors import InputError
+from pellucid.core.settings import typed_options
+from pellucid.studies.choosing import StudyLike
+from pellucid.studies.study import Probing
+
+
+def probe(run: RunLike, *, study: StudyLike | None = None, **options: Any) -> Probing:
+    """Read the task's hidden state, such as a game's board, from each layer's activations.
+
+    Args:
+        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
+        study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
+        options: The study's own, such as `games`.
+    """
+    run = load_finite(run, study)
+    read_state = studies.get(run.record.study).probe
+    if read_state is None:
+        raise InputError(f"{run.name} has no hidden state to probe; try `pellucid explain`")
+    return read_state(run, **typed_options(read_state, options))
