@@ -47,12 +47,15 @@ def test_the_manuals_notebook_code_runs(tiny):
         ("sorted_list", range(50, 0, -5), list(range(5, 51, 5))),
         ("count_unique", "abcabcabcj", 4),
         ("modular_addition", [100, 20], 7),
+        ("parity", [1, 1, 0, 1], [1, 0, 0, 1]),
+        ("brackets", ["(())()"], "yes"),
+        ("scratchpad_addition", [478, 365], 843),
     ],
 )
 def test_an_example_is_short_and_trains(tmp_path, name, given, answer):
     path = EXAMPLES / f"{name}.py"
-    assert len(path.read_text().splitlines()) <= 30
-    trained = pellucid.train(path, out=tmp_path / "run", steps=2)
+    assert len(path.read_text().splitlines()) <= (25 if name == "parity" else 35)
+    trained = pellucid.train(path, out=tmp_path / "run", steps=2, settings={"model.d_model": 8})
     assert pellucid.predict(trained, *given).expected == answer
 
 

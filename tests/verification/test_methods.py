@@ -145,3 +145,10 @@ def test_a_short_search_does_not_erase_what_a_long_one_found(damaged):
     found = pellucid.verify(damaged, search=True, tries=10_000, seconds=600)
     pellucid.verify(damaged, search=True, tries=1)
     assert damaged.result("verdict-search", Verdict) == found
+
+
+def test_a_method_is_used_or_refused(cli):
+    assert cli("verify", "zoo:modmul", "--method", "proof", "--json").json["complete"]
+    assert cli("verify", "zoo:modmul", "--method", "exhaustive").refused("too many inputs")
+    ran = cli("verify", "zoo:max-1digit", "--method", "Search", "--tries", 9, "--json")
+    assert (ran.json["method"], ran.json["complete"]) == ("search", False)

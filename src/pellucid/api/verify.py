@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import cast, get_args
 
 import torch
 
 from pellucid import verification
 from pellucid.api.runs import RunLike, load
 from pellucid.core.domain import Domain
-from pellucid.core.errors import InputError
+from pellucid.core.errors import InputError, unknown
 from pellucid.core.run import Run, is_hooked
 from pellucid.core.task import Enumerable, Inputs
-from pellucid.core.verdict import Verdict
+from pellucid.core.verdict import Method, Verdict
 from pellucid.parallel.executors import Pool, cores
 from pellucid.studies.choosing import StudyLike
 from pellucid.verification.checkers import Checker, PlainChecker
@@ -29,6 +29,7 @@ def verify(
     run: RunLike,
     *,
     study: StudyLike | None = None,
+    method: str | None = None,
     search: bool = False,
     fraction: float = 1.0,
     shard: str = "1/1",
@@ -43,12 +44,13 @@ def verify(
     Args:
         run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
         study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
-        search: Only hunt for failures.
+        method: `proof`, `exhaustive` or `search`. The default is the strongest that applies.
+        search: The same as `method="search"`.
         fraction: Keep an exhaustive pass to this share of the prefixes, chosen at random.
         shard: Keep it to one of several shards, such as `"2/8"`.
         seed: For a search and for a fraction.
-        tries: End a search after this many inputs. It implies `search`.
-        seconds: End a search after this long. It implies `search`.
+        tries: End a search after this many inputs. Without a method, it implies a search.
+        seconds: End a search after this long. Without a method, it implies one too.
         workers: How many local processes to use.
         scheduler: The address of a Dask scheduler, to use its workers instead.
     """
@@ -59,6 +61,7 @@ def verify(
         raise InputError(f"--fraction must be above 0 and at most 1, not {fraction}")
     if seed < 0 or not all(limit is None or limit > 0 for limit in (tries, seconds)):
         raise InputError("--tries and --seconds must be positive, and --seed at least 0")
+    chosen = _method(method, search, tries, seconds)
     pool, opened = Pool(workers, scheduler), load(run, study)
     on_disk = isinstance(opened.study, Path | None) and not is_hooked(opened.model)
     if pool.asked_for and not on_disk:
@@ -75,7 +78,19 @@ def verify(
         return inspect_here(checker, domain, parts)
 
     scope = verification.Scope(fraction, seed, int(match[1]), int(match[2]), inspect)
-    return verification.verify(opened, search, scope, tries, seconds)
+    return verification.verify(opened, chosen, scope, tries, seconds)
+
+
+def _method(
+    named: str | None, search: bool, tries: int | None, seconds: float | None
+) -> Method | None:
+    if named is None:
+        return "search" if search or tries or seconds else None
+    if named.lower() not in get_args(Method):
+        raise unknown("method", named, get_args(Method))
+    if named.lower() != "search" and (search or tries):
+        raise InputError(f"--search and --tries are not for --method {named}; leave them out")
+    return cast(Method, named.lower())
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,7 @@ def _parser() -> _Parser:
 
     add = command("verify", "verify", "prove a model right, or check it on every input")
     run_arguments(add)
+    add("--method", metavar="M", help="proof, exhaustive or search (default: the strongest)")
     add("--search", action="store_true", help="only hunt for failures, for some seconds")
     add("--tries", type=int, metavar="N", help="end a search after this many inputs")
     add("--seconds", type=float, metavar="S", help="end a search after this long")

@@ -2,11 +2,13 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from pellucid.core.results import Result, counted
 
 _PRINTED = 10
+
+Method = Literal["proof", "exhaustive", "search"]
 
 
 class Counterexample(BaseModel):
@@ -30,7 +32,7 @@ class MarginMap(BaseModel):
 
 
 class Verdict(Result):
-    method: Literal["exhaustive", "proof", "search"]
+    method: Method
     checked: int
     failures: int
     min_margin: float | None
@@ -57,6 +59,7 @@ class Verdict(Result):
     def failed(self) -> bool:
         return self.failures > 0
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
         """Whether the verdict speaks of every input."""

@@ -78,7 +78,7 @@ def _length(given: Any) -> int | range | None:
         if length[0] < 0 or not 1 <= length[-1] <= MAX_POSITIONS:
             raise ValueError(f"lengths run from 0, to a longest of from 1 to {MAX_POSITIONS:,}")
     elif length is not None and not (hasattr(length, "__index__") and 1 <= length <= MAX_POSITIONS):
-        raise ValueError(f"give a number from 1 to {MAX_POSITIONS:,}, or a range of them")
+        raise ValueError(f"give a number from 1 to {MAX_POSITIONS}, or a range of them")
     return length if isinstance(length, range | None) else int(length)
 
 

@@ -222,7 +222,8 @@ class Splits:
             if split in ("any", "hold_out") or (split == "training" and length is None):
                 raise
             inputs, source, whole = self.survey(n, "any", seed, length)
-            return Survey(inputs, f"{source}, as none are {split} inputs", whole)
+            reason = "are held out" if split == "test" else f"are {split} inputs"
+            return Survey(inputs, f"{source}, as none {reason}", whole)
         unseen = ", never trained on" if split == "test" else ""
         return Survey(inputs, f"{how} of the {what}{unseen}", how == "all")
 

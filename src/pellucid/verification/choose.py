@@ -10,7 +10,7 @@ import torch
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run, is_hooked, weights_hash
 from pellucid.core.task import Enumerable, Provable, Searchable, UserRuled
-from pellucid.core.verdict import Verdict
+from pellucid.core.verdict import Method, Verdict
 from pellucid.verification import search as searching
 from pellucid.verification.checkers import RULED_OUT, Checker, PlainChecker
 from pellucid.verification.currency import still_holds
@@ -27,23 +27,29 @@ _GLANCE = 4
 @torch.no_grad()
 def verify(
     run: Run,
-    search: bool = False,
+    method: Method | None = None,
     scope: Scope = _WHOLE,
     tries: int | None = None,
     seconds: float | None = None,
 ) -> Verdict:
-    search = search or bool(tries or seconds)
-    keeps_no_parts = search or is_hooked(run.model)
+    """Use the `method` named, or else the strongest that applies."""
+    keeps_no_parts = method == "search" or is_hooked(run.model)
     with nullcontext() if keeps_no_parts else claimed(run.results_folder(), scope):
-        return _verify(run, search, scope, tries, seconds)
+        return _verify(run, method, scope, tries, seconds)
 
 
 def _verify(
-    run: Run, search: bool, scope: Scope, tries: int | None, seconds: float | None
+    run: Run, method: Method | None, scope: Scope, tries: int | None, seconds: float | None
 ) -> Verdict:
     task = run.task
     run.model.eval()
-    verdict = None if search else _prove(run) or _exhaust(run, scope)
+    verdict = _prove(run) if method in (None, "proof") else None
+    if verdict is None and method == "proof":
+        raise InputError(f"no proof applies to {run.name}; leave out --method")
+    if verdict is None and method in (None, "exhaustive"):
+        verdict = _exhaust(run, scope)
+    if verdict is None and method == "exhaustive":
+        raise InputError(f"{run.name} has too many inputs to list; leave out --method")
     if (scope.fraction < 1 or scope.shards > 1) and not (verdict and verdict.domain):
         raise InputError(
             "--fraction and --shard are for an exhaustive pass, and this is not one; leave them "
@@ -57,7 +63,7 @@ def _verify(
             )
         limits = tries or searching.TRIES, seconds or searching.SECONDS
         verdict = searching.search(task, run.model, scope.seed, *limits)
-        if not search:
+        if method is None:
             verdict.notes.append("This model cannot be proved, or run on every input.")
 
     verdict.weights = weights_hash(run.model)
@@ -86,7 +92,7 @@ def known_verdict(run: Run) -> Verdict:
         return _search_again(run, complete, partial, found)
     if partial and partial.failed:
         return partial
-    found = found or verify(run, search=True, seconds=_GLANCE)
+    found = found or verify(run, "search", seconds=_GLANCE)
     return found if found.failed else partial or found
 
 
