@@ -221,7 +221,6 @@ def test_an_export_leaves_nothing_to_guess(transformer, exported, cli, tmp_path)
 @pytest.mark.parametrize(
     ("key", "usual", "unusual"),
     [
-        ("eps", 1e-5, 1e-2),
         ("attn_scale", 2.0, 1.0),
         ("attn_scale", -1.0, 4.0),
         ("attn_scores_soft_cap", -1.0, 5.0),

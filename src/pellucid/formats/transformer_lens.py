@@ -51,14 +51,14 @@ def read(
     activations = _possible_activations(theirs, path, activation or config.act_fn)
     variants = [Variant(one, other) for one in norms for other in activations]
     # What is wrong with every variant is told before the user is asked to choose one.
-    config.require_fit(_settings(theirs, path, variants[0]), path)
+    config.require_fit(_settings(theirs, path, variants[0], config), path)
 
     def built(variant: Variant) -> ForeignModel:
-        return _checkpoint(theirs, path, _settings(theirs, path, variant))
+        return _checkpoint(theirs, path, _settings(theirs, path, variant, config))
 
     scorer = (lambda variant: accuracy_of(built(variant))) if accuracy_of else None
     chosen, assumptions = settle(variants, scorer, path.name)
-    config.require_fit(_settings(theirs, path, chosen), path)
+    config.require_fit(_settings(theirs, path, chosen, config), path)
     if not config.describes_a_model:
         assumptions.append(
             f"No {CONFIG} beside {path.name} describes it, so TransformerLens's defaults are "
@@ -126,7 +126,9 @@ def _checkpoint(theirs: Mapping[str, Tensor], path: Path, settings: StackSetting
     )
 
 
-def _settings(theirs: Mapping[str, Tensor], path: Path, variant: Variant) -> StackSettings:
+def _settings(
+    theirs: Mapping[str, Tensor], path: Path, variant: Variant, config: Config
+) -> StackSettings:
     _shape(theirs, "embed.W_E", 2, path)
     heads, d_model, d_head = _shape(theirs, "blocks.0.attn.W_Q", 3, path)
     values: dict[str, Any] = {
@@ -138,6 +140,7 @@ def _settings(theirs: Mapping[str, Tensor], path: Path, variant: Variant) -> Sta
         "positions": "learned" if theirs["pos_embed.W_pos"].any() else "none",
         "bias": any(".b_" in name and tensor.any() for name, tensor in theirs.items()),
         "norm": variant.norm,
+        "eps": config.eps,
     }
     if variant.activation:
         values["d_mlp"] = _shape(theirs, "blocks.0.mlp.W_in", 2, path)[1]

@@ -99,7 +99,6 @@ class Config(BaseModel):
         usual = {key: getattr(self, key) == Config.model_fields[key].default for key in _FIXED}
         usual |= {
             "final_rms": not self.final_rms or settings.norm != "layer",
-            "eps": math.isclose(self.eps, _EPS, rel_tol=1e-6),
             "attn_scale": self.attn_scale == _UNSET
             or math.isclose(self.attn_scale, math.sqrt(d_head), rel_tol=1e-6),
             "attn_scores_soft_cap": self.attn_scores_soft_cap <= 0,
