@@ -40,6 +40,21 @@ def test_the_failure_count_equals_an_independent_one(damaged, tmp_path, cli):
     assert worst["got"] == last_logits(weights, [prompt(worst["input"], 1)]).argmax()
 
 
+def test_a_pass_keeps_a_sample_of_its_failures_and_the_lowest_margins(damaged, monkeypatch):
+    inputs = damaged.task.domain.everything()
+    margins = damaged.task.check(damaged.model, inputs).margin
+    every = pellucid.verify(damaged)
+    assert sorted(every._failing.tolist()) == inputs[margins <= 0].tolist()
+    lowest = damaged.task.check(damaged.model, every._closest).margin
+    np.testing.assert_allclose(lowest, np.sort(margins)[:20_000], atol=1e-3)
+
+    monkeypatch.setattr("pellucid.verification.tally.SAMPLED", 500)
+    pellucid.verify(damaged, shard="2/3")
+    some = pellucid.verify(damaged)._failing
+    np.testing.assert_array_equal(some, every._failing[:500])
+    np.testing.assert_allclose(some.mean(0), every._failing.mean(0), atol=0.5)
+
+
 def test_a_missing_eos_is_counted_apart():
     run = pellucid.load("zoo:max-1digit")
     with torch.no_grad():

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, computed_field
 
+from pellucid.core.domain import Inputs
 from pellucid.core.results import Result, counted
 
 _PRINTED = 10
@@ -54,6 +55,14 @@ class Verdict(Result):
     answers: str = ""
     """For a user's rule, a digest of the right answers that the weights were held to."""
     map: MarginMap | None = None
+    _failing: Inputs | None = None
+    """From a pass just made, the failures' codes in random order: all, or a uniform 20,000."""
+    _closest: Inputs | None = None
+    """From one too, the codes of the 20,000 inputs with the lowest margins, lowest first."""
+
+    def __eq__(self, other: object) -> bool:
+        """The codes are not stored, and a stored verdict equals the one that it was made from."""
+        return isinstance(other, Verdict) and vars(self) == vars(other)
 
     @property
     def failed(self) -> bool:

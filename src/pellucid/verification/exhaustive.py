@@ -102,7 +102,7 @@ def exhaust(
     if len(finished) < len(parts):
         notes.append(f"{len(finished)} of {len(parts)} parts are done; other shards hold the rest.")
     counterexamples, closest = total.worst.describe(task, model)
-    return Verdict(
+    verdict = Verdict(
         method="exhaustive",
         checked=total.checked,
         failures=total.failures,
@@ -117,6 +117,9 @@ def exhaust(
         answers=f"{total.answers_digest:016x}" if total.answers_digest else "",
         map=total.map(task),
     )
+    verdict._failing = total.failing.in_order()
+    verdict._closest = total.closest.in_order()
+    return verdict
 
 
 def _saved(path: Path, task: Enumerable, domain: Domain, numbers: Inputs) -> Tally | None:
@@ -127,7 +130,8 @@ def _saved(path: Path, task: Enumerable, domain: Domain, numbers: Inputs) -> Tal
         tally = Tally.load(path)
     except InputError:
         raise InputError(f"{path} is damaged; delete it and verify again") from None
-    return tally if tally.answers_digest == answers_digest(task, domain, numbers) else None
+    is_current = tally and tally.answers_digest == answers_digest(task, domain, numbers)
+    return tally if is_current else None
 
 
 @contextmanager

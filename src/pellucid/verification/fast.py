@@ -12,7 +12,7 @@ from pellucid.kernels.lanes import LANES
 from pellucid.models.stack import Stack
 from pellucid.verification.kernel import walker
 from pellucid.verification.tables import FIRST_HEADS, SuffixTree, Tables
-from pellucid.verification.tally import KEPT, Tally, Worst
+from pellucid.verification.tally import KEPT, Tally, Worst, lottery
 
 SAFETY = 100
 """Margins within this many times the largest rounding error seen go to the ordinary model."""
@@ -113,6 +113,13 @@ class FastChecker:
             rows = np.flatnonzero(kinds == kind)
             cells = self.task.locate(self.domain.under(prefixes[rows[0]]))
             tally.mark(cells, margins[rows].min(0), wrong[rows].sum(0, np.int16))
+
+        rows, columns = np.nonzero(wrong)
+        failed = self._join(prefixes[rows], columns)
+        tally.failing = tally.failing.including(failed, lottery(failed))
+        rows, columns = np.nonzero(margins <= tally.closest.bar)
+        close = self._join(prefixes[rows], columns)
+        tally.closest = tally.closest.including(close, margins[rows, columns])
 
         # Whatever is reported comes from the ordinary model.
         bar = tally.worst.margin[-1] if len(tally.worst.margin) == KEPT else np.inf

@@ -11,8 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 from pellucid.core import files
 from pellucid.core.task import Checkable, Enumerable, Inputs, Model, Outcome
 from pellucid.core.verdict import Counterexample, MarginMap
+from pellucid.tasks.hashing import scramble
 
 KEPT = 100
+SAMPLED = 20_000
+"""How many failing inputs a tally keeps, and how many of those with the lowest margins."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,48 @@ class Worst:
         return task.describe(model, self.inputs[~self.correct]), []
 
 
+@dataclass(frozen=True)
+class Lowest:
+    """Of some distinct inputs, the `SAMPLED` with the lowest keys, in no order."""
+
+    inputs: Inputs
+    keys: NDArray[np.float64]
+
+    @classmethod
+    def none(cls, slots: int) -> Self:
+        return cls(np.empty((0, slots), np.int64), np.empty(0))
+
+    @property
+    def bar(self) -> float:
+        """An input with a higher key than this would not be kept."""
+        return self.keys.max() if len(self.keys) == SAMPLED else np.inf
+
+    def including(self, inputs: Inputs, keys: NDArray[Any]) -> Self:
+        if not (low := keys <= self.bar).any():
+            return self
+        inputs = np.concatenate([self.inputs, inputs[low]])
+        keys = np.concatenate([self.keys, keys[low]])
+        kept = np.argpartition(keys, min(SAMPLED, len(keys)) - 1)[:SAMPLED]
+        return type(self)(inputs[kept], keys[kept])
+
+    def in_order(self) -> Inputs:
+        return self.inputs[np.argsort(self.keys, kind="stable")]
+
+
+def lottery(inputs: Inputs) -> NDArray[np.float64]:
+    """A key for each input that depends on it alone, so the lowest keys are a uniform sample."""
+    return scramble(~inputs).astype(np.float64)  # Inverted, or it would follow the task's splits.
+
+
 @dataclass
 class Tally:
     """Counts over part of a finite domain, with each cell of the task's map kept apart."""
 
     worst: Worst
+    failing: Lowest
+    """Failures, by their `lottery`."""
+    closest: Lowest
+    """Inputs by their margins."""
     cell_margins: NDArray[np.float32]
     cell_failures: NDArray[np.int64]
     checked: int = 0
@@ -67,7 +107,8 @@ class Tally:
     def empty(cls, task: Enumerable) -> Self:
         shape = tuple(task.map_axes.values())
         margins = np.full(shape, np.inf, np.float32)
-        return cls(Worst.none(len(task.slots)), margins, np.zeros(shape, np.int64))
+        none = Lowest.none(len(task.slots))
+        return cls(Worst.none(len(task.slots)), none, none, margins, np.zeros(shape, np.int64))
 
     @property
     def failures(self) -> int:
@@ -83,6 +124,9 @@ class Tally:
         self.answers_digest = (self.answers_digest + outcome.answers_digest) % 2**64
         self.mark(task.locate(inputs), outcome.margin, ~outcome.correct)
         self.worst = self.worst.merge(Worst.of(inputs, outcome))
+        failed = inputs[~outcome.correct]
+        self.failing = self.failing.including(failed, lottery(failed))
+        self.closest = self.closest.including(inputs, outcome.margin)
         self._count_flaws({name: int(found.sum()) for name, found in outcome.flaws.items()})
 
     def merge(self, other: Self) -> None:
@@ -92,6 +136,8 @@ class Tally:
         self.cell_margins = np.minimum(self.cell_margins, other.cell_margins)
         self.cell_failures = self.cell_failures + other.cell_failures
         self.worst = self.worst.merge(other.worst)
+        self.failing = self.failing.including(other.failing.inputs, other.failing.keys)
+        self.closest = self.closest.including(other.closest.inputs, other.closest.keys)
         self._count_flaws(other.flaws)
 
     def _count_flaws(self, flaws: dict[str, int]) -> None:
@@ -108,18 +154,25 @@ class Tally:
         return MarginMap(rows=rows, columns=columns, margins=margins, failures=failures)
 
     def save(self, path: Path) -> None:
-        apart = ("worst", "flaws", "answers_digest")
+        apart = ("worst", "failing", "closest", "flaws", "answers_digest")
         arrays = {k: v for k, v in vars(self).items() if k not in apart}
         arrays |= vars(self.worst) | {f"flaw.{name}": count for name, count in self.flaws.items()}
+        for name, kept in (("failing", self.failing), ("closest", self.closest)):
+            arrays |= {name: kept.inputs, f"{name}.keys": kept.keys}
         tensors = {k: torch.from_numpy(np.array(v)) for k, v in arrays.items()}
         files.write_tensors(path, tensors, answers_digest=str(self.answers_digest))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path) -> Self | None:
+        """None for a part from an earlier release, which kept less."""
         tensors, notes = files.read_tensors(path)
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        if "failing" not in arrays:
+            return None
         return cls(
             Worst(arrays["inputs"], arrays["margin"], arrays["correct"]),
+            Lowest(arrays["failing"], arrays["failing.keys"]),
+            Lowest(arrays["closest"], arrays["closest.keys"]),
             arrays["cell_margins"],
             arrays["cell_failures"],
             int(arrays["checked"]),
