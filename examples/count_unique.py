@@ -6,6 +6,7 @@ import pellucid
 @pellucid.task(
     inputs={"symbols": pellucid.Slot("abcdefghij", length=10)},
     answer=range(1, 11),
+    automaton=pellucid.Automaton(start=frozenset(), step=lambda seen, new: seen | {new}, end=len),
     settings={
         "model.layers": 2,
         "model.d_mlp": 0,

@@ -13,6 +13,7 @@ VALUES = range(51)
     answer=pellucid.Slot(VALUES, length=10),
     layout="values SEP answer",
     tokens=[*VALUES, "SEP"],
+    automaton=pellucid.Automaton(write=lambda state, value: value, order="rising"),
     settings={"model.layers": 1, "model.d_mlp": 0, "model.d_model": 96, "model.heads": 2},
 )
 def sort(values):

@@ -8,6 +8,11 @@ import pellucid
     answer=pellucid.Slot(range(10**11), digits=11, reverse=True),
     layout="a + b = answer",
     tokens=[*"0123456789+=", "PAD", "EOS"],
+    automaton=pellucid.Automaton(  # Column by column, from the lowest. The last carry ends the sum.
+        start=0,
+        step=lambda carry, a, b: (carry + a + b) // 10,
+        write=lambda carry, a, b: (carry + a + b) % 10,
+    ),
 )
 def add(a, b):
     return a + b

@@ -20,9 +20,10 @@ from pellucid.core.errors import InputError
 from pellucid.core.run import Run
 from pellucid.core.taps import Tap
 from pellucid.layers.attention import MultiHeadAttention
-from pellucid.studies.choosing import Slot, task
+from pellucid.studies.choosing import Automaton, Slot, task
 
 __all__ = [
+    "Automaton",
     "InputError",
     "MultiHeadAttention",
     "Run",

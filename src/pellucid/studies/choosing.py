@@ -9,11 +9,12 @@ from pellucid.core.errors import InputError
 from pellucid.core.run import Run
 from pellucid.studies import own
 from pellucid.studies.study import Study
+from pellucid.tasks.automaton import Automaton
 from pellucid.tasks.definition import Definition, task
 from pellucid.tasks.slots import Slot
 from pellucid.tasks.task_file import read
 
-__all__ = ["Chosen", "Slot", "StudyLike", "choose", "joined", "task"]
+__all__ = ["Automaton", "Chosen", "Slot", "StudyLike", "choose", "joined", "task"]
 
 StudyLike = str | PathLike[str] | Definition
 """A study's name, the path of a task file, or what `pellucid.task` made."""

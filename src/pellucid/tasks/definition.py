@@ -4,6 +4,7 @@ import inspect
 import random
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,16 @@ from numpy.typing import NDArray
 
 from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
+from pellucid.tasks.automaton import Automaton
 from pellucid.tasks.hashing import source_digest
 from pellucid.tasks.layout import ANSWER, WORKING, Layout, brief
 from pellucid.tasks.slots import Slot, lengths_of, padded
+from pellucid.tasks.stepped import CHECKED_WHOLE, Agreement, Stepped
+from pellucid.tasks.transitions import TooLarge
 from pellucid.tasks.user_code import Function, argument_order, aside, file_of, raised
+
+_WORTH_TABLES = 5000
+"""Fewer inputs than this go to the plain rule, which so confirms every failure that is shown."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,6 +39,9 @@ class Definition:
     source: str = ""
     """A digest of the files or notebook cells in which the functions were written."""
     path: Path | None = None
+    automaton: Automaton | None = None
+    has_plain_rule: bool = True
+    """If not, `rule` runs the automaton."""
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.rule(*arguments, **named)
@@ -57,8 +67,45 @@ class Definition:
         return replace(self, layout=layout, sample=sample, hold_out=None)
 
     def answers(self, inputs: Inputs) -> Inputs:
-        """The places of the right answers."""
+        """The places of the right answers. Many at once come from any automaton's tables."""
+        if len(inputs) >= _WORTH_TABLES and isinstance(self.stepped, Stepped) and self.agreement:
+            return self.stepped.answers(inputs)
+        return self._ruled(inputs)
+
+    @cached_property
+    def stepped(self) -> Stepped | str:
+        """The automaton's tables, or else why there are none."""
+        if self.automaton is None:
+            return "the task has no automaton"
+        try:
+            return Stepped(self.name, self.automaton, self.layout)
+        except TooLarge as error:
+            return str(error)
+
+    @cached_property
+    def agreement(self) -> Agreement | None:
+        """Check the automaton's tables against the plain rule, if there are any."""
+        if not isinstance(self.stepped, Stepped):
+            return None
+        if not self.has_plain_rule:
+            return Agreement(0, True)
+        checked = sum(map(self.require_agreement, self.stepped.trials(self._draw)))
+        return Agreement(checked, self.layout.size <= CHECKED_WHOLE) if checked else None
+
+    def require_agreement(self, inputs: Inputs) -> int:
+        """Refuse an automaton that differs from the rule here. Returns how many were compared."""
+        if not isinstance(self.stepped, Stepped):
+            return 0
+        inputs = inputs[self.allows(inputs)]
+        self.stepped.require_same(inputs, self._ruled(inputs))
+        return len(inputs)
+
+    def _ruled(self, inputs: Inputs) -> Inputs:
         return self._places("rule", self.rule, ANSWER, self.layout.answer, inputs)
+
+    def _draw(self, n: int, rng: np.random.Generator) -> Inputs:
+        lengths = rng.choice(self.layout.lengths or [0], (n, len(self.layout.varying)))
+        return self.propose(n, rng, lengths)
 
     def targets(self, inputs: Inputs) -> Inputs:
         """The outputs that spell the right answers, and then the ending."""
@@ -163,12 +210,13 @@ def task(
     hold_out: Function | None = None,
     working: Slot | Iterable[Any] | None = None,
     work: Function | None = None,
+    automaton: Automaton | None = None,
     layout: str | None = None,
     tokens: Iterable[Any] | None = None,
     outputs: Iterable[Any] | None = None,
     per_position: bool = False,
     settings: Mapping[str, Any] | None = None,
-) -> Callable[[Function], Definition]:
+) -> Callable[[Function | Automaton], Definition]:
     """Make a task of a function that gives one input's answer.
 
         @pellucid.task(inputs={"a": range(97), "b": range(97)}, answer=range(97))
@@ -184,6 +232,8 @@ def task(
         hold_out: A function of the inputs that is true for those to keep out of training.
         working: The slot of what the model writes before its answer.
         work: A function of the inputs that gives that working.
+        automaton: The rule again, in steps, so that a model can be proved right. A task with no
+            other rule is given its automaton in place of the function.
         layout: The sequence, such as `"a + b = answer EOS"`.
         tokens: The model's tokens, in order.
         outputs: Its outputs, in order.
@@ -206,11 +256,21 @@ def task(
         "per_position": per_position,
     }
     checked = Layout.parse(described)
+    if not isinstance(automaton, Automaton | None):
+        raise InputError("automaton= is not one; write pellucid.Automaton(start=..., step=...)")
 
-    def define(rule: Function) -> Definition:
-        functions = rule, constraint, sample, hold_out, work
-        source = source_digest(filter(None, map(file_of, functions)))
-        return Definition(checked, *functions, settings or {}, source)
+    def define(given: Function | Automaton) -> Definition:
+        if isinstance(given, Automaton) and automaton:
+            raise InputError("the task is given two automata; leave out automaton=")
+        steps = given if isinstance(given, Automaton) else automaton
+        rule = given.as_rule(checked) if isinstance(given, Automaton) else given
+        if steps:
+            steps.require_fit(checked)
+        others = constraint, sample, hold_out, work
+        written = given, *others, *(steps.functions if steps else ())
+        source = source_digest(filter(None, map(file_of, written)))
+        plain = rule is given
+        return Definition(checked, rule, *others, settings or {}, source, None, steps, plain)
 
     return define
 

@@ -83,6 +83,7 @@ def _behaviour(definition: Definition) -> str:
     probes = _probes(definition.layout)
     allowed = definition.allows(probes)
     kept = probes[allowed]
+    definition.require_agreement(kept)
     found = [allowed, definition.answers(kept).astype("<i8")]
     found.append(definition.preambles(kept).astype("<i8"))
     if definition.hold_out:

@@ -186,9 +186,26 @@ class Slot(Settings):
             raise ValueError
         return places
 
+    def place_of(self, value: Any) -> int:
+        """Of one value, even if the slot holds a list. Raises `ValueError` for any other."""
+        try:
+            return self._place(value)
+        except (KeyError, TypeError):
+            raise ValueError from None
+
+    def places_at(self, numbers: Inputs) -> Inputs:
+        """The inverse of `numbers_at`, with `PAD` for a number that is not among the values."""
+        values = self.values
+        if isinstance(values, range):
+            places = np.clip((numbers - values.start) // values.step, 0, len(values) - 1)
+        else:
+            order = np.argsort(self._table)
+            places = order.take(np.searchsorted(self._table, numbers, sorter=order), mode="clip")
+        return np.where(self.numbers_at(places) == numbers, places, PAD)
+
     def values_at(self, places: Inputs) -> list[Any]:
         """One fresh Python value for each row, which a user's function is free to change."""
-        rows = self._look_up(places[:, 0] if self.length is None else places).tolist()
+        rows = self.numbers_at(places[:, 0] if self.length is None else places).tolist()
         if not self.varies:
             return rows
         return [row[:count] for row, count in zip(rows, lengths_of(places).tolist(), strict=True)]
@@ -202,7 +219,8 @@ class Slot(Settings):
     def _place_in_range(self, value: Any) -> int:
         return self.values.index(operator.index(value))
 
-    def _look_up(self, places: Inputs) -> Any:
+    def numbers_at(self, places: Inputs) -> Any:
+        """The values at these places: integers if the slot has digits, and objects otherwise."""
         if len(self.values) > MAX_TOKENS:
             return self.values.start + self.values.step * places
         return self._table[places]
@@ -230,7 +248,7 @@ class Slot(Settings):
         count, width = places.shape
         spelled = places[..., None]  # (row, value, token)
         if self.digits:
-            spelled = self._look_up(spelled) // self._powers % self.base
+            spelled = self.numbers_at(spelled) // self._powers % self.base
         if self.separator:  # One goes before every value, and the first is then cut off.
             spelled = np.dstack([np.full_like(places, len(self.symbols) - 1), spelled])
         if self.varies:

@@ -13,7 +13,7 @@ from pellucid.core.task import Enumerable, Provable, Searchable, UserRuled
 from pellucid.core.verdict import Method, Verdict
 from pellucid.verification import search as searching
 from pellucid.verification.checkers import RULED_OUT, Checker, PlainChecker
-from pellucid.verification.currency import still_holds
+from pellucid.verification.currency import rests_on, still_holds
 from pellucid.verification.exhaustive import QUICK, Scope, claimed, discard_parts, exhaust
 
 MAX_DOMAIN = 10**11
@@ -67,6 +67,7 @@ def _verify(
             verdict.notes.append("This model cannot be proved, or run on every input.")
 
     verdict.weights = weights_hash(run.model)
+    verdict.notes += rests_on(task)
     kind = "complete" if verdict.complete else "search" if verdict.method == "search" else "partial"
     # A shorter look that finds nothing must not replace what a longer one found.
     stored = run.result(f"verdict-{kind}", Verdict)

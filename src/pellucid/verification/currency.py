@@ -12,6 +12,7 @@ from pellucid.core.domain import Domain
 from pellucid.core.progress import progress_bar
 from pellucid.core.task import Constrained, Enumerable, Inputs, UserRuled
 from pellucid.core.verdict import Verdict
+from pellucid.tasks.user_task import UserTask
 
 _PATIENCE = 120
 """The seconds that a report may spend on confirming a verdict."""
@@ -27,6 +28,12 @@ def answers_digest(task: Enumerable, domain: Domain, numbers: Inputs) -> int:
             inputs = inputs[task.allows(inputs)]
         total += task.answers_digest(inputs)
     return total % 2**64
+
+
+def rests_on(task: object) -> list[str]:
+    """How a user's automaton was checked, if the right answers may have come from one."""
+    agreement = task.definition.agreement if isinstance(task, UserTask) else None
+    return [str(agreement)] if agreement else []
 
 
 def still_holds(task: object, verdict: Verdict) -> bool:

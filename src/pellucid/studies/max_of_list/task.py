@@ -16,6 +16,7 @@ from torch import Tensor
 from pellucid.core.recipe import TaskSettings
 from pellucid.core.task import Batch, Inputs, Model, Outcome
 from pellucid.studies.max_of_list.lists import Lists
+from pellucid.tasks.automaton import Automaton
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.layout import Layout
 from pellucid.tasks.scoring import Margins
@@ -62,7 +63,8 @@ class MaxTask(TokenTask):
             words=("BOS", "numbers", "ANS", "answer", "EOS"),
             tokens=VOCABULARY,
         )
-        super().__init__("max", layout, _Largest(layout, max), smoothing=settings.smoothing)
+        definition = _Largest(layout, max, automaton=Automaton(start=0, step=max))
+        super().__init__("max", layout, definition, smoothing=settings.smoothing)
         self.prompt_length = layout.prompt_length
         self.ending = ()  # The puzzle asks for the number, so a missing EOS is counted apart.
         self.covers = ("tens", "ones") if self.digits == 2 else ("answer",)
