@@ -10,6 +10,7 @@ from pellucid.api.export import export
 from pellucid.api.import_run import import_run
 from pellucid.api.predict import predict
 from pellucid.api.probe import probe
+from pellucid.api.repair import repair
 from pellucid.api.resume import resume
 from pellucid.api.runs import load
 from pellucid.api.starter import starter
@@ -40,6 +41,7 @@ __all__ = [
     "load",
     "predict",
     "probe",
+    "repair",
     "resume",
     "starter",
     "sweep",

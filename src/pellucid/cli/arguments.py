@@ -144,6 +144,12 @@ def _parser() -> _Parser:
     add("--seed", type=int, metavar="N", help="for --search and --fraction")
     pool_options(add, "one for each core, where that is faster")
 
+    add = command("repair", "repair", "train a copy of a model on its failures, until it has none")
+    run_arguments(add)
+    add("--out", metavar="DIR", required=True)
+    add("--seconds", type=float, metavar="S", help="how long to go on (default: 600)")
+    add("--seed", type=int, metavar="N", help="default: 0")
+
     add = command("probe", "probe", "read a game's board from each layer", "options")
     run_arguments(add)
 

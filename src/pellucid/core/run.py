@@ -43,6 +43,18 @@ class Stamp(BaseModel):
     pellucid: str = Field(default_factory=lambda: version("pellucid"))
 
 
+class Repair(BaseModel):
+    """What a repaired run came from. Its other settings are the original's."""
+
+    of: str
+    weights: str
+    """The hash of the original's."""
+    seed: int = 0
+    steps: int = 0
+    moved: float = 0.0
+    """The distance between the two sets of weights, as a share of the original's length."""
+
+
 class Record(Stamp):
     """The contents of `run.json`."""
 
@@ -56,6 +68,8 @@ class Record(Stamp):
     """What trained it, in order. An imported run, or one from Pellucid 0.1.0, has none."""
     wandb_run: str | None = None
     """The ID of its run on Weights & Biases, which `resume` goes on with."""
+    repair: Repair | None = None
+    """If there is one, the model may have trained on any input, held out or not."""
 
 
 def read_record(folder: Path) -> Record:
@@ -129,6 +143,10 @@ class Run:
     """Whether their training had ended when they were saved."""
     study: Any = None
     """The task file or object that the run was opened with, which opens it again."""
+
+    def __post_init__(self) -> None:
+        if self.record.repair:
+            self.task.hold_nothing_out()
 
     @classmethod
     def assemble(cls, folder: Path, record: Record, kind: Recipe) -> "Run":

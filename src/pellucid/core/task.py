@@ -38,6 +38,8 @@ class Task(ABC):
     stamp: str = ""
     """Tells apart the versions of a task that its settings do not, so that no result goes stale."""
 
+    repaired = False
+    """Whether the model was trained on its failures, so that no input is held out from it."""
     needs_data = False
     """Whether training reads data even without `--data`, and makes none of its own."""
 
@@ -50,6 +52,10 @@ class Task(ABC):
         """Read the training data, if the task has any. Called once, before training."""
         if data is not None:
             raise InputError("this study makes its own training data; leave out --data")
+
+    def hold_nothing_out(self) -> None:
+        """For a repaired model, which may have trained on any input."""
+        self.repaired = True
 
     @abstractmethod
     def sample(self, n: int, rng: np.random.Generator, progress: float) -> Batch:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, computed_field
 
 from pellucid.core.domain import Inputs
-from pellucid.core.results import Result, counted
+from pellucid.core.results import Result, Share, counted, percent
 
 _PRINTED = 10
 
@@ -32,6 +32,60 @@ class MarginMap(BaseModel):
     failures: list[list[int]]
 
 
+class FailureRate(BaseModel):
+    """How many of some independent draws from the task failed, with a 95% interval for the rate."""
+
+    failed: int
+    drawn: int
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, failed: int, drawn: int) -> "FailureRate":
+        interval = Share(failed, drawn).interval()
+        return cls(failed=failed, drawn=drawn, low=interval.low, high=interval.high)
+
+    def __str__(self) -> str:
+        return (
+            f"Of {self.drawn:,} inputs that the task drew at random, {self.failed:,} failed. At "
+            f"95% confidence, the rate is from {percent(self.low)} to {percent(self.high)}."
+        )
+
+
+class Condition(BaseModel):
+    """Something that many failures share."""
+
+    words: str
+    covers: float
+    """The share of the failures that meet it."""
+    holds_for: float
+    """The share of random inputs that meet it."""
+    tried: int
+    """How many of those the model was run on."""
+    failed: int
+
+    def __str__(self) -> str:
+        rate = f"{self.failed:,} of {self.tried:,} random such inputs fail"
+        return f"{self.words}: {self.covers:.0%} of the failures; {rate}"
+
+
+class Conditions(BaseModel):
+    lines: list[Condition]
+    covers: float
+    """The share of the failures that meet any of them."""
+    holds_for: float
+    """The share of random inputs that do, without which the first would say nothing."""
+    failures: int
+    """How many failures the shares are of. The conditions were fitted to others."""
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"{self.covers:.0%} of {self.failures:,} failures, and {percent(self.holds_for)} of "
+            "random inputs, meet one of these conditions, which were fitted to other failures"
+        )
+
+
 class Verdict(Result):
     method: Method
     checked: int
@@ -55,6 +109,9 @@ class Verdict(Result):
     answers: str = ""
     """For a user's rule, a digest of the right answers that the weights were held to."""
     map: MarginMap | None = None
+    rate: FailureRate | None = None
+    """For a search, whose count of failures says nothing of how common they are."""
+    conditions: Conditions | None = None
     _failing: Inputs | None = None
     """From a pass just made, the failures' codes in random order: all, or a uniform 20,000."""
     _closest: Inputs | None = None
@@ -101,10 +158,15 @@ class Verdict(Result):
         for flaw, count in self.flaws.items():
             if count:
                 lines.append(f"Right answers with a {flaw}, which are not failures: {count:,}.")
+        if self.rate:
+            lines.append(str(self.rate))
         return lines + self.notes
 
     def __str__(self) -> str:
         lines = [f"{self.headline} ({self.seconds:.1f} s).", *self.details]
+        if self.conditions:
+            lines.append(f"{self.conditions.summary}:")
+            lines += [f"  {condition}" for condition in self.conditions.lines]
         if worst := self.counterexamples[:_PRINTED] or self.closest[:3]:
             lines.append("Worst failures:" if self.failed else "Closest calls:")
             lines += [f"  {example}" for example in worst]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pellucid.core.results import Evaluation
+from pellucid.core.results import Evaluation, percent
 from pellucid.core.run import Run, weights_hash
 from pellucid.core.verdict import MarginMap, Verdict
 from pellucid.report.blocks import Banner, Prose, Row, Section, Table
@@ -18,13 +18,15 @@ _LOG_RANGE = 30
 
 def run_report(title: str, run: Run, blocks: Sequence[Block], metrics: dict[str, float]) -> Report:
     """A study's own blocks, between the line on which model this is and how it was trained."""
-    training = [] if run.record.imported_from else [_training(run)]
+    training = [] if run.record.imported_from or run.record.repair else [_training(run)]
     return Report(title, _byline(run), [*blocks, *training], metrics)
 
 
 def _byline(run: Run) -> str:
     record = run.record
-    if record.imported_from:
+    if repair := record.repair:
+        origin = f"{repair.of} after {repair.steps:,} steps of repair"
+    elif record.imported_from:
         origin = f"imported from {record.imported_from}"
     else:
         origin = f"recipe {record.recipe}, seed {record.seed}, {run.step:,} steps"
@@ -94,7 +96,18 @@ def verdict_section(verdict: Verdict) -> Section:
         "Below zero, the model is wrong."
     )
     title = "Where it fails" if verdict.failed else "How close it comes to failing"
-    return Section(title, [meaning, Row(blocks)])
+    return Section(title, [meaning, *_conditions(verdict), Row(blocks)])
+
+
+def _conditions(verdict: Verdict) -> list[Block]:
+    if not (found := verdict.conditions):
+        return []
+    rows = [
+        [c.words, f"{c.covers:.0%}", percent(c.holds_for), f"{c.failed:,} of {c.tried:,}"]
+        for c in found.lines
+    ]
+    columns = ["condition", "share of the failures", "share of random inputs", "of those, fail"]
+    return [Prose(f"{found.summary}."), Table(columns, rows, "What the failures share")]
 
 
 def _margin_map(cells: MarginMap, failed: bool) -> Heatmap:

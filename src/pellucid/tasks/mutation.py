@@ -19,7 +19,7 @@ def mutate(splits: Splits, inputs: Inputs, rng: Generator, split: Split = "any")
     for _ in range(_TRIES):
         before = places[waiting]
         varied = np.where(before == PAD, PAD, _vary(layout, before, rng))
-        rows = np.flatnonzero((varied != before).any(1) & _fits(layout, varied, before == PAD))
+        rows = np.flatnonzero((varied != before).any(1) & fits(layout, varied, before == PAD))
         codes = layout.codes(varied[rows])
         good = splits.keeps(split, codes)
         mutants[waiting[rows[good]]] = codes[good]
@@ -52,13 +52,14 @@ def _vary(layout: Layout, places: Inputs, rng: Generator) -> Inputs:
     return np.choose(rng.choice(len(mutants), (n, 1), p=[0.6, 0.1, 0.1, 0.2]), mutants)
 
 
-def _fits(layout: Layout, places: Inputs, absent: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    fits = (absent | (places >= 0) & (places < _columns(layout)[1])).all(1)
+def fits(layout: Layout, places: Inputs, absent: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Whether each row of places is one that the slots can hold."""
+    valid = (absent | (places >= 0) & (places < _columns(layout)[1])).all(1)
     for _, slot, own in layout.cut(places):
         if slot.distinct:
             ordered = np.sort(own)
-            fits &= ((np.diff(ordered) != 0) | (ordered[:, 1:] == PAD)).all(1)
-    return np.asarray(fits)
+            valid &= ((np.diff(ordered) != 0) | (ordered[:, 1:] == PAD)).all(1)
+    return np.asarray(valid)
 
 
 def _columns(layout: Layout) -> Inputs:

@@ -1,6 +1,7 @@
 """A task on tokens, as the trainer, the verifiers and the tools see it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,13 @@ class TokenTask(Task):
     @cached_property
     def splits(self) -> Splits:
         return Splits(self.definition, self.train_share)
+
+    def hold_nothing_out(self) -> None:
+        super().hold_nothing_out()
+        self.train_share, self._searched = 1, "any"
+        self._definition = self._definition and replace(self._definition, hold_out=None)
+        for cached in ("splits", "_monitored"):
+            vars(self).pop(cached, None)
 
     @cached_property
     def reader(self) -> Reader:
@@ -257,6 +265,8 @@ class TokenTask(Task):
                 source += f", and apart {len(kept_out.inputs):,} that hold_out picks"
             except TooRare:
                 source += "; hold_out picks too few inputs for any to be drawn"
+        if self.repaired:
+            source += "; repair may have trained on any of them"
         return Evaluation.of(len(survey.inputs), source, metrics)
 
     def _shares(self, model: Model, survey: Survey) -> dict[str, float | Share]:

@@ -13,6 +13,7 @@ from pellucid.core.task import Enumerable, Provable, Searchable, UserRuled
 from pellucid.core.verdict import Method, Verdict
 from pellucid.verification import search as searching
 from pellucid.verification.checkers import RULED_OUT, Checker, PlainChecker
+from pellucid.verification.conditions import find_conditions
 from pellucid.verification.currency import rests_on, still_holds
 from pellucid.verification.exhaustive import QUICK, Scope, claimed, discard_parts, exhaust
 
@@ -66,17 +67,23 @@ def _verify(
         if method is None:
             verdict.notes.append("This model cannot be proved, or run on every input.")
 
-    verdict.weights = weights_hash(run.model)
     verdict.notes += rests_on(task)
+    verdict.conditions = find_conditions(task, run.model, verdict)
+    store(run, verdict)
+    if verdict.method == "exhaustive" and scope.shards == 1 and not is_hooked(run.model):
+        discard_parts(run.results_folder(), scope)
+    return verdict
+
+
+def store(run: Run, verdict: Verdict) -> None:
+    """File a verdict under the weights in memory, which it describes."""
+    verdict.weights = weights_hash(run.model)
     kind = "complete" if verdict.complete else "search" if verdict.method == "search" else "partial"
     # A shorter look that finds nothing must not replace what a longer one found.
     stored = run.result(f"verdict-{kind}", Verdict)
     shorter = stored and (verdict.failed, verdict.checked) < (stored.failed, stored.checked)
     if verdict.complete or not shorter:
         run.save_result(f"verdict-{kind}", verdict)
-    if verdict.method == "exhaustive" and scope.shards == 1 and not is_hooked(run.model):
-        discard_parts(run.results_folder(), scope)
-    return verdict
 
 
 def known_verdict(run: Run) -> Verdict:
@@ -105,6 +112,7 @@ def _search_again(run: Run, *earlier: Verdict | None) -> Verdict:
     cases = [case for verdict in earlier if verdict for case in verdict.counterexamples]
     verdict = searching.search(task, run.model, seconds=_GLANCE, suspects=task.inputs_of(cases))
     verdict.weights = weights_hash(run.model)
+    verdict.conditions = find_conditions(task, run.model, verdict)
     if any(old and old.method != "search" for old in earlier):
         verdict.notes.append(
             "An earlier pass is not shown, as it could not be confirmed under the rule as it is "

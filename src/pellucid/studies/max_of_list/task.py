@@ -109,7 +109,7 @@ class MaxTask(TokenTask):
 
     def test_inputs(self, n: int | None = None, seed: int = 0) -> Survey:
         """`n` asks for a uniform sample of that size, whatever the recipe."""
-        if not n and self.settings.data == "fixed" and len(self._split[1]):
+        if not n and self.settings.data == "fixed" and len(self._split[1]) and not self.repaired:
             return Survey(self._split[1], "the lists held out from training", False)
         if not n and self.splits.size <= _WHOLE_DOMAIN:
             return Survey(self.domain.everything(), "every possible list", True)
