@@ -1,5 +1,6 @@
 """Every command as a function. These are the names that `import pellucid` gives."""
 
+from pellucid.api.any_model import load_edited
 from pellucid.api.catalogue import catalogue
 from pellucid.api.check import check
 from pellucid.api.compare import compare
@@ -39,6 +40,7 @@ __all__ = [
     "export",
     "import_run",
     "load",
+    "load_edited",
     "predict",
     "probe",
     "repair",

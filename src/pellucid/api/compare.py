@@ -7,7 +7,7 @@ from pathlib import Path
 from pellucid import studies
 from pellucid.api.evaluate import evaluate
 from pellucid.api.pages import Page, page_path
-from pellucid.api.runs import RunLike, load_finite
+from pellucid.api.runs import RunLike, finite, load
 from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar, say
 from pellucid.core.run import Run
@@ -51,7 +51,7 @@ def compare(
     lists = ([given] if isinstance(given, Run | str | PathLike) else given for given in runs)
     opened: dict[object, Run] = {}
     for name in (name for names in lists for name in names):
-        run = load_finite(name, study)
+        run = finite(load(name, study))
         # A folder that is named twice counts once. Two open copies may differ in memory.
         opened.setdefault(id(name) if isinstance(name, Run) else run.folder.resolve(), run)
     if not opened:

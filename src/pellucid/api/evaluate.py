@@ -6,26 +6,34 @@ from typing import Any
 
 import torch
 
-from pellucid.api.runs import RunLike, load_finite
+from pellucid.api.any_model import AnyModel, as_run
+from pellucid.api.runs import finite
 from pellucid.core.errors import InputError
 from pellucid.core.results import Evaluation
+from pellucid.core.run import Run
 from pellucid.core.settings import typed_options
 from pellucid.studies.choosing import StudyLike
 
 
 @torch.no_grad()
 def evaluate(
-    run: RunLike, data: str | Path | None = None, *, study: StudyLike | None = None, **options: Any
+    run: AnyModel,
+    data: str | Path | None = None,
+    *,
+    study: StudyLike | Run | None = None,
+    **options: Any,
 ) -> Evaluation:
     """Score a model.
 
     Args:
-        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
+        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned; or an
+            edited model, a circuit, or any callable from tokens to logits.
         data: A file or folder to score, in place of the task's own test inputs.
-        study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
+        study: The task, unless the run has it: its file, what `pellucid.task` made, a study's
+            name, or another open run.
         options: The task's own, such as `examples`, `seed` and `length`.
     """
-    run = load_finite(run, study)
+    run = finite(as_run(run, study))
     options = typed_options(run.task.evaluate, options)
     path = None if data is None else Path(data).expanduser()
     if path and not path.exists():

@@ -4,25 +4,29 @@ from typing import Any
 
 import torch
 
-from pellucid.api.runs import RunLike, load_finite
+from pellucid.api.any_model import AnyModel, as_run
+from pellucid.api.runs import finite
 from pellucid.core.results import Prediction
+from pellucid.core.run import Run
 from pellucid.core.settings import typed_options
 from pellucid.studies.choosing import StudyLike
 
 
 @torch.no_grad()
 def predict(
-    run: RunLike, /, *inputs: object, study: StudyLike | None = None, **options: Any
+    run: AnyModel, /, *inputs: object, study: StudyLike | Run | None = None, **options: Any
 ) -> Prediction:
     """Answer one input.
 
     Args:
-        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
+        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned; or an
+            edited model, a circuit, or any callable from tokens to logits.
         inputs: The input, as it would be typed or as the task's own values.
-        study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
+        study: The task, unless the run has it: its file, what `pellucid.task` made, a study's
+            name, or another open run.
         options: The task's own.
     """
-    run = load_finite(run, study)
+    run = finite(as_run(run, study))
     options = typed_options(run.task.predict, options)
     return run.task.predict(run.model, [as_typed(value) for value in inputs], **options)
 

@@ -1,11 +1,21 @@
 """Going on with a training."""
 
+import copy
 from pathlib import Path
 
-from pellucid.api.runs import RunLike, assemble, locate, named_study
+from torch import nn
+
+from pellucid.api.runs import (
+    RunLike,
+    assemble,
+    known_module,
+    locate,
+    named_study,
+    require_takes_module,
+)
 from pellucid.api.train import Trained, finish, ready_trainer
 from pellucid.core.errors import InputError
-from pellucid.core.run import CHECKPOINT, WEIGHTS, read_record
+from pellucid.core.run import CHECKPOINT, WEIGHTS, read_record, read_weights, same_weights
 from pellucid.studies.choosing import StudyLike
 
 
@@ -13,6 +23,7 @@ def resume(
     run: RunLike,
     *,
     study: StudyLike | None = None,
+    model: nn.Module | None = None,
     steps: int | None = None,
     data: str | Path | None = None,
     device: str = "cpu",
@@ -23,6 +34,7 @@ def resume(
     Args:
         run: The run, which goes on from the checkpoint in its folder.
         study: The run's task, if it is the user's own.
+        model: If it trains a module of the user's own, one like it, which is trained in place.
         steps: Its new length: any number from the steps that it has taken upwards.
         data: Where its training data is, if that has moved.
         device: `cpu`, `cuda` or `cuda:N`.
@@ -32,7 +44,10 @@ def resume(
     record = read_record(folder)
     if (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
         raise InputError(f"{run} has weights but no {CHECKPOINT} to go on from; train a new run")
-    opened = assemble(folder, record, named_study(run, study))
+    require_takes_module(folder, record, model)
+    if model is None:
+        model = _to_train_on(known_module(run), folder)
+    opened = assemble(folder, record, named_study(run, study), model)
     if data is not None:
         if record.data is None and not opened.task.needs_data:
             raise InputError(f"{run} was trained without --data, so it must go on without")
@@ -45,3 +60,11 @@ def resume(
             "train a new run"
         )
     return finish(trainer, wandb, steps)
+
+
+def _to_train_on(module: nn.Module | None, folder: Path) -> nn.Module | None:
+    """The module that the run has trained so far, or a copy if the user has changed it since."""
+    if module is None or not (folder / WEIGHTS).exists():
+        return module
+    unchanged = same_weights(module.state_dict(), read_weights(folder / WEIGHTS)[0])
+    return module if unchanged else copy.deepcopy(module)

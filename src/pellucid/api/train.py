@@ -5,12 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from pellucid.api.evaluate import evaluate
+from pellucid.api.own_module import recipe_for
 from pellucid.api.runs import Made, assemble
 from pellucid.core.errors import InputError
 from pellucid.core.progress import is_leader
 from pellucid.core.results import Interval, metric_lines
-from pellucid.core.run import Record, Run
+from pellucid.core.run import Record, Run, weights_hash
+from pellucid.models.guest import evaluating
 from pellucid.studies.choosing import StudyLike, choose
 from pellucid.training.logbook import import_wandb
 from pellucid.training.trainer import Trainer
@@ -41,6 +45,7 @@ def train(
     study: StudyLike,
     recipe: str = "default",
     *,
+    model: nn.Module | None = None,
     out: str | Path | None = None,
     seed: int = 0,
     steps: int | None = None,
@@ -54,8 +59,10 @@ def train(
     Args:
         study: A name from `catalogue()`, a task file, or what `pellucid.task` made.
         recipe: One of the study's recipes.
+        model: Any module from tokens to logits, to train in place of the recipe's. It starts
+            from the weights that it has, and ends with the trained ones.
         out: The run's folder. The default is a new one in `runs/`.
-        seed: Decides the first weights and every batch.
+        seed: Decides every batch, and the first weights of the recipe's model.
         steps: How long to train, if not as long as the recipe says.
         data: A file or folder to train on, for a study that reads any.
         device: `cpu`, `cuda` or `cuda:N`.
@@ -65,16 +72,22 @@ def train(
     check_seed(seed)
     chosen, recipe = choose(study), recipe.lower()
     changes = {**(settings or {}), **({} if steps is None else {"train.steps": steps})}
+    planned = chosen.study.recipe(recipe).override(changes)
+    if model is not None:
+        if of_model := [name for name in changes if name.startswith("model.")]:
+            raise InputError(f"{of_model[0]} is for the recipe's model; leave out it or model=")
+        planned = recipe_for(model, planned, chosen)
     record = Record(
         study=chosen.name,
         recipe=recipe,
         seed=seed,
-        settings=chosen.study.recipe(recipe).override(changes).dump(),
+        settings=planned.dump(),
+        started_from=None if model is None else weights_hash(model),
         data=None if data is None else Path(data).expanduser().resolve(),
     )
     # Without `out`, the run gets its real folder last, so that a refusal leaves nothing behind.
     folder = Path(out).expanduser() if out else _RUNS / uuid.uuid4().hex
-    run = assemble(folder, record, chosen.definition)
+    run = assemble(folder, record, chosen.definition, model)
     if is_leader():
         run.require_vacant()
     trainer = ready_trainer(run, device, wandb)
@@ -113,8 +126,10 @@ def ready_trainer(run: Run, device: str, wandb: bool) -> Trainer:
 
 
 def finish(trainer: Trainer, wandb: bool, steps: int | None = None) -> Trained:
-    run, state = trainer.run, trainer.train(wandb, steps)
-    evaluation = evaluate(run)
+    run = trainer.run
+    with evaluating(run.model):  # A model that the user gave may be in either mode.
+        state = trainer.train(wandb, steps)
+        evaluation = evaluate(run)
     return Trained(
         run=run.name,
         steps=state.step,

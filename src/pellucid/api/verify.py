@@ -12,10 +12,11 @@ from typing import cast, get_args
 import torch
 
 from pellucid import verification
-from pellucid.api.runs import RunLike, load
+from pellucid.api.any_model import AnyModel, as_run
+from pellucid.api.runs import load
 from pellucid.core.domain import Domain
 from pellucid.core.errors import InputError, unknown
-from pellucid.core.run import Run, is_hooked
+from pellucid.core.run import Run
 from pellucid.core.task import Enumerable, Inputs
 from pellucid.core.verdict import Method, Verdict
 from pellucid.parallel.executors import Pool, cores
@@ -26,9 +27,9 @@ from pellucid.verification.tally import Tally
 
 
 def verify(
-    run: RunLike,
+    run: AnyModel,
     *,
-    study: StudyLike | None = None,
+    study: StudyLike | Run | None = None,
     method: str | None = None,
     search: bool = False,
     fraction: float = 1.0,
@@ -42,8 +43,10 @@ def verify(
     """Prove the model right, or check it on every input, or failing those search for a failure.
 
     Args:
-        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
-        study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
+        run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned; or an
+            edited model, a circuit, or any callable from tokens to logits.
+        study: The task, unless the run has it: its file, what `pellucid.task` made, a study's
+            name, or another open run.
         method: `proof`, `exhaustive` or `search`. The default is the strongest that applies.
         search: The same as `method="search"`.
         fraction: Keep an exhaustive pass to this share of the prefixes, chosen at random.
@@ -62,10 +65,10 @@ def verify(
     if seed < 0 or not all(limit is None or limit > 0 for limit in (tries, seconds)):
         raise InputError("--tries and --seconds must be positive, and --seed at least 0")
     chosen = _method(method, search, tries, seconds)
-    pool, opened = Pool(workers, scheduler), load(run, study)
-    on_disk = isinstance(opened.study, Path | None) and not is_hooked(opened.model)
+    pool, opened = Pool(workers, scheduler), as_run(run, study)
+    on_disk = isinstance(opened.study, Path | None) and opened.keeps_results
     if pool.asked_for and not on_disk:
-        raise InputError("workers cannot open a task or hook that is only in memory; use none")
+        raise InputError("workers cannot open a task or model that is only in memory; use none")
     # Workers open the run from its files, and one that was given open may have been edited.
     could_spread = on_disk and not isinstance(run, Run) and workers is None and cores() > 1
 

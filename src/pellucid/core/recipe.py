@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import nn
 
-from pellucid.core.errors import unknown, within_memory
+from pellucid.core.errors import InputError, unknown, within_memory
 from pellucid.core.settings import Settings
 from pellucid.core.task import Task
 
@@ -26,6 +26,21 @@ class ModelSettings(Settings):
     @abstractmethod
     def build(self, task: Any) -> nn.Module:
         """A model for the task, with random weights."""
+
+
+class ModuleSettings(ModelSettings):
+    """For a module of the user's own, whose weights a run stores, and never its code."""
+
+    module: str = ""
+    """The name of its class."""
+    causal: bool = False
+    """Whether training may take all outputs from one pass. Scoring never relies on this."""
+
+    def build(self, task: Any) -> nn.Module:
+        raise InputError(
+            f"this run's model is a {self.module} of yours, and a run never executes code; build "
+            "one in Python, and pass it as model= to pellucid.load or pellucid.resume"
+        )
 
 
 class TrainSettings(Settings):

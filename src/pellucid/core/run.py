@@ -1,11 +1,12 @@
 """A run is a folder: its record, weights, metrics and results. Opening it runs no code from it."""
 
+import copy
 import hashlib
 import json
 import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from torch import Tensor, nn
 from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.machines import Machine
-from pellucid.core.recipe import Recipe
+from pellucid.core.recipe import ModuleSettings, Recipe
 from pellucid.core.seals import own_path
 from pellucid.core.seen import Seen
 from pellucid.core.task import Task
@@ -32,6 +33,8 @@ METRICS = "metrics.jsonl"
 SEEN = "seen.safetensors"
 SNAPSHOTS = "snapshots"
 RESULTS = "results"
+EDITS = "edits.safetensors"
+"""What marks the folder of an edited model, which is not a run."""
 LOCK = ".lock"
 REPORT, OUTDATED_REPORT = "report.html", "report-outdated.html"
 
@@ -64,6 +67,8 @@ class Record(Stamp):
     settings: dict[str, dict[str, Any]]
     data: Path | None = None
     imported_from: str | None = None
+    started_from: str | None = None
+    """The hash of the first weights, if the user gave them. Otherwise the seed decided them."""
     machines: list[Machine] = []
     """What trained it, in order. An imported run, or one from Pellucid 0.1.0, has none."""
     wandb_run: str | None = None
@@ -71,8 +76,18 @@ class Record(Stamp):
     repair: Repair | None = None
     """If there is one, the model may have trained on any input, held out or not."""
 
+    @property
+    def has_own_module(self) -> bool:
+        """Whether the model is a module of the user's own, which only they can build."""
+        return "module" in self.settings.get("model", {})
+
 
 def read_record(folder: Path) -> Record:
+    if (folder / EDITS).is_file() and not (folder / RECORD).is_file():
+        raise InputError(
+            f"{folder} is an edited model, not a run; give it to verify, eval or predict, or open "
+            "it with pellucid.load_edited"
+        )
     if not (folder / RECORD).is_file():
         raise InputError(f"{folder} is not a run: it has no {RECORD}; train or import one first")
     stamp = files.read_json(folder / RECORD, Stamp)
@@ -85,11 +100,12 @@ def read_record(folder: Path) -> Record:
 
 
 def weights_hash(model: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(model.state_dict().items()):
+    """Empty for a model that has no weights to show, such as a function."""
+    digest, weights = hashlib.sha256(), model.state_dict()
+    for name, tensor in sorted(weights.items()):
         digest.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
         digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()
+    return digest.hexdigest() if weights else ""
 
 
 def is_hooked(model: nn.Module) -> bool:
@@ -99,8 +115,10 @@ def is_hooked(model: nn.Module) -> bool:
 
 def require_finite(model: nn.Module, source: object, mend: str) -> None:
     """Refuse NaN and infinite weights, whose outputs could pass for answers."""
-    for name, weight in model.state_dict().items():
-        if not weight.isfinite().all():
+    for name, weight in model.state_dict(keep_vars=True).items():
+        # A buffer may well be a mask that holds minus infinity.
+        sound = weight.isfinite() if isinstance(weight, nn.Parameter) else weight < torch.inf
+        if not sound.all():
             raise InputError(f"{source} has NaN or infinity in {name}; {mend}")
 
 
@@ -149,11 +167,16 @@ class Run:
             self.task.hold_nothing_out()
 
     @classmethod
-    def assemble(cls, folder: Path, record: Record, kind: Recipe) -> "Run":
+    def assemble(
+        cls, folder: Path, record: Record, kind: Recipe, module: nn.Module | None = None
+    ) -> "Run":
         """The run that a record describes, with the weights that training starts from.
 
         `kind` is the recipe that the record names, which says what kinds of settings it holds.
+        A `module` takes the place of the model that the settings would build.
         """
+        if record.has_own_module:
+            kind = replace(kind, model=ModuleSettings())
         recipe = kind.restore(record.settings)
         task = recipe.task.build()
         task.trained_on = record.data
@@ -161,7 +184,8 @@ class Run:
             task.seen = Seen.read(folder / SEEN)
         elif record.data and (folder / WEIGHTS).exists():
             task.seen = Seen(known=False)
-        return cls(folder, record, recipe, task, recipe.new_model(task, record.seed))
+        model = recipe.new_model(task, record.seed) if module is None else module
+        return cls(folder, record, recipe, task, model)
 
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.record.study}, {self.parameters:,} parameters>"
@@ -176,6 +200,11 @@ class Run:
         return self.shipped or not files.is_writable(self.folder)
 
     @property
+    def keeps_results(self) -> bool:
+        """Results are filed by weights, which do not say what a user's hooks or module compute."""
+        return not (self.record.has_own_module or is_hooked(self.model))
+
+    @property
     def name(self) -> str:
         return f"zoo:{self.folder.name}" if self.shipped else str(self.folder)
 
@@ -185,6 +214,8 @@ class Run:
 
     def command(self, verb: str) -> str:
         """What to type for `resume` or another command, naming the run's task if it needs to."""
+        if self.record.has_own_module:
+            return f"pellucid.{verb}({self.name!r}, study=TASK, model=MODULE)"
         if isinstance(self.study, Path | None):
             study = ["--study", str(self.study)] if self.study else []
             return shlex.join(["pellucid", verb, self.name, *study])
@@ -229,6 +260,13 @@ class Run:
         notes = json.dumps({"step": self.step, "finished": finished})
         files.write_tensors(self.folder / WEIGHTS, state, training=notes)
 
+    def save_copy(self, folder: Path) -> None:
+        """Write the model as it is in memory into a new run, without its training or results."""
+        copied = replace(self, folder=folder)
+        copied.create()
+        self.task.seen.write(folder / SEEN)
+        copied.save_weights(self.finished)
+
     def load_weights(self) -> None:
         weights, self.step, self.finished = read_weights(self.folder / WEIGHTS)
         set_weights(self.model, weights, self.folder / WEIGHTS)
@@ -253,7 +291,10 @@ class Run:
 
     def snapshot(self, step: int) -> nn.Module:
         """The model as it was at one of `snapshot_steps()`."""
-        model = self.recipe.new_model(self.task, self.record.seed)
+        if self.record.has_own_module:
+            model = copy.deepcopy(self.model)
+        else:
+            model = self.recipe.new_model(self.task, self.record.seed)
         path = self.snapshot_path(step)
         set_weights(model, files.read_tensors(path)[0], path)
         return model
@@ -270,8 +311,7 @@ class Run:
         return files.cache_folder() / "runs" / hashlib.sha256(key).hexdigest()[:16] / RESULTS / name
 
     def save_result(self, name: str, result: BaseModel) -> None:
-        """A hooked model's results are not its weights', so they are neither stored nor read."""
-        if not is_hooked(self.model):
+        if self.keeps_results:
             path = self.results_folder() / f"{name}.json"
             files.write_text(path, result.model_dump_json() + "\n")
 
@@ -284,4 +324,4 @@ class Run:
         """The one that was written here, or else the one that a read-only run came with."""
         written = self.results_folder()
         paths = written / name, self.folder / RESULTS / written.name / name
-        return next((path for path in paths if path.exists() and not is_hooked(self.model)), None)
+        return next((path for path in paths if path.exists() and self.keeps_results), None)

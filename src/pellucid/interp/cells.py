@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pellucid.interp.labelled import Index
 from pellucid.interp.naming import Site, region, spread
+from pellucid.interp.partners import fitted
 from pellucid.interp.replay import Change
-from pellucid.interp.sources import fitted
 
 
 class Cells:

@@ -12,8 +12,8 @@ from pellucid.core.metrics import Metric, MetricLike
 from pellucid.core.prompts import BUDGET, Chunk, Prompts, PromptsLike, rows_at_once
 from pellucid.core.results import percent
 from pellucid.core.taps import Tap
+from pellucid.interp.changes import Rewriting, Where, overwriting, within
 from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
-from pellucid.interp.edits import Rewriting, overwriting, within
 from pellucid.interp.labelled import Labelled
 from pellucid.interp.naming import LOGITS
 from pellucid.interp.parts import Part, parts
@@ -96,7 +96,7 @@ def find_circuit(
         dropped=[part.name for part in everything if part in dropped],
         kept=judge([dropped])[0][0],
         without=Labelled(shares, ("part",), {"part": names}, "The share kept without each part"),
-        model=subject.then(lambda chunk: _ablating(dropped, draw(chunk))),
+        model=subject.then(draw.change(_places(dropped))),
     )
 
 
@@ -141,13 +141,13 @@ class _Judge:
 
 
 def _ablating(dropped: Sequence[Part], new: dict[str, Tensor]) -> Tap:
+    places = _places(dropped)
+    return Rewriting(list(places), within(places, overwriting(new)))
+
+
+def _places(dropped: Sequence[Part]) -> dict[str, Where]:
     heads: dict[str, list[int]] = {part.site: [] for part in dropped}
     for part in dropped:
         if part.head is not None:
             heads[part.site].append(part.head)
-
-    def ablated(name: str, value: Tensor, axes: tuple[str, ...]) -> Tensor:
-        where = {"head": heads[name]} if heads[name] else {}
-        return within(where, overwriting(new))(name, value, axes)
-
-    return Rewriting(list(heads), ablated)
+    return {site: {"head": own} if own else {} for site, own in heads.items()}

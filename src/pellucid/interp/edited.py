@@ -1,9 +1,15 @@
 """The model under study, with any edits that have been made to it and the names of its tokens."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import copy
+import inspect
+import pickle
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -15,40 +21,49 @@ from pellucid.core.prompts import PAD, Chunk, Prompts, PromptsLike
 from pellucid.core.run import Run
 from pellucid.core.taps import NO_TAP, Axes, Tap
 from pellucid.core.task import Tokenized
+from pellucid.interp import hooks, storing
+from pellucid.interp.changes import Change
 from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, axis_of, split
+from pellucid.interp.usual_sites import vocabulary_size
+from pellucid.models.guest import Derived, device_of, evaluating, is_plain_stack, logits_in
 from pellucid.models.stack import Stack
+from pellucid.tasks.token_task import TokenTask
 
-Change = Callable[[Chunk], Tap]
-"""An edit: the tap that makes it on some prompts."""
+Fact = TypeVar("Fact")
 
 # These are large, and a model computes them only for a tap that asks.
 _ON_DEMAND = ("attn.result", "ssm.state")
-_SURVEYS: WeakKeyDictionary[Stack, dict[tuple[Any, ...], dict[str, Site]]] = WeakKeyDictionary()
+_LAYER = re.compile(r"\d+")
+_ANY_TOKEN = 2**62
+_FACTS: WeakKeyDictionary[nn.Module, dict[tuple[Any, ...], Any]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, repr=False)
-class EditedModel:
+@dataclass(frozen=True, repr=False, eq=False)
+class EditedModel(Derived):
     """What `ablate`, `steer` and `replace` return. It is called as the model is.
 
-    The module is shared and never changed, so a subject follows its training.
+    The module is shared and never changed, so an edited model follows its training.
     """
 
     module: nn.Module
     changes: tuple[Change, ...] = ()
-    vocabulary: Sequence[str] = ()
-    output_vocabulary: Sequence[str] = ()
+    origin: Run | None = None
+    """The run that it was made from, which knows its task."""
+    reach: int = 0
+    """The length of its task's longest sequence. While an answer is being written, an edit at a
+    position that is yet to come does nothing."""
 
     @classmethod
     def of(cls, model: "ModelLike") -> "EditedModel":
         if isinstance(model, EditedModel):
             return model
         if isinstance(model, nn.Module):
-            return cls(model)
+            # A compiled module would not run the hooks that are added after its first call.
+            return cls(getattr(model, "_orig_mod", model))
         if not isinstance(model, Run):
             raise InputError(f"a {type(model).__name__} is not a model; pass a run or a module")
-        if isinstance(model.task, Tokenized):
-            return cls(model.model, (), model.task.vocabulary, model.task.output_vocabulary)
-        return cls(model.model)
+        reach = model.task.context if isinstance(model.task, TokenTask) else 0
+        return cls(model.model, (), model, reach)
 
     def __call__(
         self, inputs: Tensor, *, tap: Tap = NO_TAP, last: int | None = None, **options: Any
@@ -57,26 +72,84 @@ class EditedModel:
             raise InputError("edits count positions from a prompt's start; pass it whole instead")
         if self.stack and (inputs == PAD).any():
             raise InputError('a model reads no padding; use interp.cache(model, prompts, "logits")')
-        output = self.run(Chunk.whole(inputs), tap, **options)
+        chunk = Chunk.whole(inputs.to(device_of(self.module)))
+        output = self.run(chunk, tap, self.reach, **options)
         return output[:, -last:] if last else output
 
     def __repr__(self) -> str:
         return f"<{type(self.module).__name__} with {len(self.changes)} edits>"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "EditedModel":
+        """The same edits on a copy of the module."""
+        module = copy.deepcopy(self.module, memo)
+        origin = self.origin and replace(self.origin, model=module)
+        return replace(self, module=module, origin=origin)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle has the module and the edits, but not the task, whose rule may be any code."""
+        try:
+            pickle.dumps([change.function for change in self.changes])
+        except (pickle.PicklingError, AttributeError, TypeError):
+            raise InputError(
+                "the function of an edit cannot be pickled; define it at the top of a module, or "
+                "give `replace` the values instead"
+            ) from None
+        return EditedModel, (self.module, self.changes, None, self.reach)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the model and its edits as data, for `pellucid.load_edited`.
+
+        Args:
+            folder: A new or empty folder.
+        """
+        storing.write(Path(folder).expanduser(), self.module, self.origin, self.changes)
+
+    @property
+    def causal(self) -> bool:
+        return is_plain_stack(self.module) and all(change.causal for change in self.changes)
+
+    @property
+    def vocabulary(self) -> Sequence[str]:
+        task = self.origin and self.origin.task
+        return task.vocabulary if isinstance(task, Tokenized) else ()
+
+    @property
+    def output_vocabulary(self) -> Sequence[str]:
+        task = self.origin and self.origin.task
+        return task.output_vocabulary if isinstance(task, Tokenized) else ()
+
     def then(self, change: Change) -> "EditedModel":
+        """Names are checked now if that can be done without a prompt, and else at each call."""
+        if self.stack:
+            change = replace(change, places=change.resolved(self.survey()))
+        elif change.others is not None:
+            change.resolved(self.survey(change.others.longest))
         return replace(self, changes=(*self.changes, change))
 
-    def run(self, chunk: Chunk, tap: Tap = NO_TAP, **options: Any) -> Any:
-        """The edits come first, so `tap` sees what they made."""
-        for change in reversed(self.changes):
-            tap = change(chunk) + tap
+    def run(self, chunk: Chunk, tap: Tap = NO_TAP, reach: int = 0, **options: Any) -> Any:
+        """The edits come first, so `tap` sees what they made. `reach` is as for `Change.tap`."""
+        known = self.survey(None if self.stack else chunk) if self.changes else {}
+        for count in reversed(range(len(self.changes))):
+            before = replace(self, changes=self.changes[:count])
+            tap = self.changes[count].tap(chunk, known, before.read, reach) + tap
+        if chunk.last:
+            options["last"] = chunk.last
         with evaluating(self.module):
-            options |= {"last": chunk.last} if chunk.last else {}
-            output = self.module(chunk.inputs, tap=tap, **options)
+            if _takes_tap(self.module):
+                output = self.module(chunk.inputs, tap=tap, **options)
+            else:
+                output = self._run_hooked(chunk, tap, options)
         if not isinstance(output, Tensor):
             return output
-        inner = ["position", "token"] if self.stack else [f"axis{i}" for i in range(1, output.ndim)]
+        on_tokens = self.stack or (self._reads_tokens(chunk.inputs) and output.ndim == 3)
+        inner = ["position", "token"] if on_tokens else [f"axis{i}" for i in range(1, output.ndim)]
         return tap(LOGITS, output, " ".join(["batch", *inner]))
+
+    def _run_hooked(self, chunk: Chunk, tap: Tap, options: Mapping[str, Any]) -> Tensor:
+        one = chunk.inputs[:1]
+        arrangements = self._once("axes", one, lambda: hooks.arrange(self.module, one))
+        output = hooks.run_hooked(self.module, chunk.inputs, tap, arrangements, **options)
+        return logits_in(output)
 
     @torch.no_grad()
     def read(self, chunk: Chunk, names: Iterable[str], tap: Tap = NO_TAP) -> dict[str, Tensor]:
@@ -89,22 +162,29 @@ class EditedModel:
 
     @torch.no_grad()
     def survey(self, chunk: Chunk | None = None) -> dict[str, Site]:
-        """Every site, in the order in which it fires. A stack needs no example."""
+        """Every site of one prompt, in the order in which it fires. A stack needs no example."""
         if chunk is None or self.stack:
             stack = self.require_stack("listing sites without a prompt")
-            weight, length = stack.embed.weight, chunk.length if chunk else 1
-            # On a small model, the survey would otherwise be a good part of every call.
-            known = _SURVEYS.setdefault(stack, {})
-            key = (length, weight.dtype, *map(id, stack.modules()))
-            if key not in known:
-                known[key] = self._surveyed(Chunk.whole(weight.new_zeros(1, length).long()))
-            return known[key]
-        return self._surveyed(chunk)
+            shape = 1, chunk.length if chunk else 1
+            one = torch.zeros(shape, dtype=torch.long, device=device_of(stack))
+        else:
+            one = chunk.inputs[:1]
 
-    def _surveyed(self, chunk: Chunk) -> dict[str, Site]:
-        survey = Survey()
-        EditedModel(self.module).run(chunk, survey)
-        return survey.sites
+        def surveyed() -> dict[str, Site]:
+            survey = Survey()
+            EditedModel(self.module).run(Chunk.whole(one), survey)
+            return survey.sites
+
+        return self._once("sites", one, surveyed)
+
+    def _once(self, what: str, prompt: Tensor, find_out: Callable[[], Fact]) -> Fact:
+        """A fact about the module that takes whole passes to learn, for prompts of this shape."""
+        known = _FACTS.setdefault(self.module, {})
+        precision = next(self.module.parameters(), prompt).dtype
+        key = (what, prompt.shape, precision, *map(id, self.module.modules()))
+        if key not in known:
+            known[key] = find_out()
+        return known[key]
 
     @property
     def stack(self) -> Stack | None:
@@ -119,7 +199,16 @@ class EditedModel:
     def prompts(self, given: PromptsLike) -> Prompts:
         if stack := self.stack:
             return Prompts.of(given, stack.embed.num_embeddings, stack.embed.weight.device)
-        return Prompts.of(given, None, next(self.module.parameters(), torch.empty(0)).device)
+        prompts = Prompts.of(given, None, device_of(self.module))
+        if not self._reads_tokens(prompts.inputs) or isinstance(given, Prompts):
+            return prompts
+        tokens = vocabulary_size(self.module) or _ANY_TOKEN
+        return Prompts.of(prompts.inputs, tokens, prompts.inputs.device)
+
+    def _reads_tokens(self, inputs: Tensor) -> bool:
+        """Whether a module that is no stack should be taken to read sequences of tokens."""
+        numbers = inputs.dtype in (torch.int64, torch.int32) and inputs.ndim <= 2
+        return numbers and not _takes_tap(self.module)
 
     def names(self, prompts: Prompts) -> dict[str, Sequence[str]]:
         """Labels for the axes of results. A position shows its token if all prompts agree."""
@@ -163,22 +252,21 @@ class _Reader(Tap):
 
 def pass_bytes(sites: Mapping[str, Site], wanted: Sequence[str] = ()) -> int:
     """A generous bound on the memory that one prompt takes in a pass without gradients."""
-    layers: dict[int | None, int] = {}
+    layers: dict[str | None, int] = {}
     for name, site in sites.items():
-        layer, kind = split(name)
-        if kind not in _ON_DEMAND or name in wanted:
+        if split(name)[1] not in _ON_DEMAND or name in wanted:
+            layer = _layer_of(name)
             layers[layer] = layers.get(layer, 0) + site.bytes
     return 3 * max(layers.values()) + sum(sites[name].bytes for name in wanted)
 
 
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Turn dropout off for a while, since it would make every measurement noise."""
-    training = [part for part in module.modules() if part.training] if module.training else []
-    for part in training:
-        part.training = False
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True
+@cache
+def _layer_of(name: str) -> str | None:
+    """The first number in a site's name, whatever the model calls its layers."""
+    return number[0] if (number := _LAYER.search(name)) else None
+
+
+def _takes_tap(module: nn.Module) -> bool:
+    if isinstance(module, Stack | torch.jit.ScriptModule):
+        return isinstance(module, Stack)
+    return "tap" in inspect.signature(module.forward).parameters

@@ -19,6 +19,7 @@ LOGITS = "logits"
 """The model's output, which every tool treats as one more site."""
 
 TIME_AXES = ("position", "query", "key")
+_CALL = re.compile(r"#\d+")
 _LAYERED = re.compile(r"blocks\.(\d+)\.(.+)")
 
 Sites = str | Sequence[str]
@@ -59,15 +60,23 @@ def split(name: str) -> tuple[int | None, str]:
 
 @cache
 def matches(name: str, pattern: str) -> bool:
-    """A pattern is a whole name or its ending, with wildcards: `z`, `1.attn.z`, `resid_*`."""
-    return fnmatchcase(name, pattern) or fnmatchcase(name, f"*.{pattern}")
+    """A pattern is a whole name or its ending, with wildcards: `z`, `1.attn.z`, `resid_*`.
+
+    A submodule's name matches all of its calls, which are `name#0`, `name#1` and so on.
+    """
+    spellings = name, _CALL.sub("", name)
+    return any(fnmatchcase(x, pattern) or fnmatchcase(x, f"*.{pattern}") for x in spellings)
 
 
 def find(patterns: Sites | Sequence[Sites], known: Iterable[str], kind: str = "site") -> list[str]:
-    """The known names that match, in their own order. Every pattern must match some."""
-    names, found = list(known), set()
-    for pattern in _listed(patterns, kind):
-        if not (matching := [name for name in names if matches(name, pattern)]):
+    """The known names that match, in their own order. Every pattern must match some.
+
+    A whole name means that site alone, though it may be the ending of another's too.
+    """
+    names, found = dict.fromkeys(known), set()
+    for pattern in listed(patterns, kind):
+        matching = [pattern] if pattern in names else [n for n in names if matches(n, pattern)]
+        if not matching:
             # Suggest a name that is spelled out as far as the user's was.
             words = pattern.count(".") + 1
             endings = (".".join(name.split(".")[-words:]) for name in names)
@@ -76,12 +85,12 @@ def find(patterns: Sites | Sequence[Sites], known: Iterable[str], kind: str = "s
     return [name for name in names if name in found]
 
 
-def _listed(patterns: Any, kind: str) -> list[str]:
+def listed(patterns: Any, kind: str) -> list[str]:
     if isinstance(patterns, str):
         return [patterns]
     if not isinstance(patterns, Collection) or not len(patterns):
         raise InputError(f"{patterns!r} names no {kind}; give a name, or a list of names")
-    return [pattern for each in patterns for pattern in _listed(each, kind)]
+    return [pattern for each in patterns for pattern in listed(each, kind)]
 
 
 def axis_of(axes: Axes, axis: str, site: str) -> int:
@@ -93,14 +102,22 @@ def axis_of(axes: Axes, axis: str, site: str) -> int:
     return axes.index(axis)
 
 
-def region(site: str, value: Tensor, axes: Axes, where: Mapping[str, Index]) -> Tensor:
-    """True at the places that `where` chooses, in a shape that broadcasts to the value's."""
+def region(
+    site: str, value: Tensor, axes: Axes, where: Mapping[str, Index], reach: int = 0
+) -> Tensor:
+    """True at the places that `where` chooses, in a shape that broadcasts to the value's.
+
+    A position below `reach` that the value does not have is passed over, not refused.
+    """
     mask = torch.ones((1,) * value.ndim, dtype=torch.bool, device=value.device)
     for axis, index in where.items():
         if axis == "batch":
             raise InputError("batch cannot be chosen here; pass only the prompts that you mean")
         dim = axis_of(axes, axis, site)
         along = torch.zeros(value.shape[dim], dtype=torch.bool, device=value.device)
+        if axis in TIME_AXES and reach and not isinstance(index, slice):
+            chosen: list[Any] = index if isinstance(index, list) else [index]
+            index = [place for place in chosen if place not in range(len(along), reach)]
         along[resolve(index, axis, len(along))] = True
         mask = mask & spread(along, [dim], value.ndim)
     return mask
@@ -125,7 +142,7 @@ def stacked(results: Mapping[str, Labelled], patterns: Sites, title: str) -> Lab
     first = next(iter(results.values()))
     if any(result.axes != first.axes for result in results.values()):
         raise InputError(f"{', '.join(list(results)[:4])} differ in their axes; ask for one kind")
-    words = ".".join(_listed(patterns, "site")).split(".")
+    words = ".".join(listed(patterns, "site")).split(".")
     places = {name: split(name) for name in results}
     layered = not any(map(str.isdecimal, words)) and all(p[0] is not None for p in places.values())
     if not layered:

@@ -12,8 +12,8 @@ from pellucid.core.metrics import Metric, MetricLike
 from pellucid.core.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.core.taps import Axes
 from pellucid.interp.cells import Cells
+from pellucid.interp.changes import Rewriting
 from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
-from pellucid.interp.edits import Rewriting
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.naming import LOGITS, Sites, axis_of, corner, find, stacked
 from pellucid.interp.replay import Replay, Rerun
@@ -48,7 +48,8 @@ def patch(
     largest = max(names, key=lambda name: sites[name].bytes)
     rows = sweep.rows_at_once(held + 2 * pass_bytes(sites, [largest]))
     replays = Replay.serves(subject, names)
-    with torch.inference_mode():
+    # Another module may keep what it computes, and what inference mode makes cannot be trained on.
+    with torch.inference_mode(subject.stack is not None), torch.no_grad():
         for chunk in sweep.prompts.chunks(rows):
             source, last = sweep.source, sweep.metric.last
             runner = Replay(source, chunk, last) if replays else Rerun(source, chunk)
@@ -159,9 +160,11 @@ class _Sweep:
 def _patch_chunk(sweep: _Sweep, runner: Rerun, rows: int) -> None:
     chunk, metric, new = runner.chunk, sweep.metric, runner.new
     baselines = metric.on(chunk, runner.values[LOGITS])
-    cells = {name: sweep.cells(name, runner.values[name], new[name]) for name in sweep.names}
+    # A submodule that runs once for each position has fewer sites on a short prompt.
+    names = [name for name in sweep.names if name in runner.values]
+    cells = {name: sweep.cells(name, runner.values[name], new[name]) for name in names}
     waiting: dict[tuple[int, str], list[int]] = defaultdict(list)
-    for name in sweep.names:
+    for name in names:
         count = math.prod(cells[name].shape)
         stride = runner.stride(name, count)
         # Looking for cells that change nothing pays only if the passes are not small anyway.
@@ -170,7 +173,7 @@ def _patch_chunk(sweep: _Sweep, runner: Rerun, rows: int) -> None:
             if start is not None:
                 waiting[start - start % stride if stride else 0, name].append(cell)
 
-    scores = {name: baselines.repeat(math.prod(cells[name].shape), 1) for name in sweep.names}
+    scores = {name: baselines.repeat(math.prod(cells[name].shape), 1) for name in names}
     for (start, name), group in sorted(waiting.items()):
         for some in torch.tensor(group, device=baselines.device).split(max(1, rows // len(chunk))):
             logits = runner.logits(name, cells[name].changing(some), len(some), start)

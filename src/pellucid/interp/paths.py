@@ -8,12 +8,13 @@ from torch import Tensor
 from pellucid.core.errors import InputError
 from pellucid.core.metrics import Metric, MetricLike
 from pellucid.core.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
+from pellucid.interp.changes import Rewriting, within
 from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
-from pellucid.interp.edits import Rewriting, within
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.naming import LOGITS, Sites, find
+from pellucid.interp.partners import fitted
 from pellucid.interp.parts import parts
-from pellucid.interp.sources import Source, SourceLike, fitted
+from pellucid.interp.sources import Source, SourceLike
 
 
 @torch.no_grad()
@@ -58,7 +59,8 @@ def path_patch(
         for stream in streams:
             adding = Rewriting([stream], lambda name, value, axes: value + change)
             received |= subject.read(chunk, readers[stream], adding)
-        patching = Rewriting(list(received), within(where, lambda name, *_: received[name]))
+        places = dict.fromkeys(received, where)
+        patching = Rewriting(list(received), within(places, lambda name, *_: received[name]))
         return measure.on(chunk, subject.run(chunk, patching)).double().sum()
 
     totals = torch.zeros(len(senders) + 1, dtype=torch.float64)

@@ -15,13 +15,14 @@ from torch import Tensor
 
 from pellucid.core.prompts import Chunk, repeat
 from pellucid.core.taps import NO_TAP, Axes, Tap
-from pellucid.interp.edited import EditedModel, evaluating
-from pellucid.interp.edits import Rewriting
+from pellucid.interp.changes import Rewriting
+from pellucid.interp.edited import EditedModel
 from pellucid.interp.naming import LOGITS, split
 from pellucid.interp.parts import blocks
 from pellucid.interp.sources import Source
 from pellucid.layers import MLP, Block, Memory
 from pellucid.layers.linear import linear
+from pellucid.models.guest import evaluating
 
 Change = Callable[[Sequence[int]], Tensor]
 """Given the shape of an activation, perhaps of its final positions only, what to add to it in

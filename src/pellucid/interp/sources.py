@@ -1,20 +1,19 @@
 """Where new activations come from: zero, a mean, a random other prompt, or a paired prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from hashlib import blake2b
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from pellucid.core.errors import InputError, unknown
 from pellucid.core.prompts import Chunk, Prompts, PromptsLike
 from pellucid.interp.activations import mean_activations
+from pellucid.interp.changes import Change, Kind, Where
 from pellucid.interp.edited import EditedModel
-from pellucid.interp.naming import corner
+from pellucid.interp.partners import long_enough, partners
 
 SourceLike = Literal["zero", "mean", "resample"] | PromptsLike
 _KINDS = ("zero", "mean", "resample")
@@ -62,7 +61,7 @@ class Source:
 
     def __call__(self, chunk: Chunk) -> dict[str, Tensor]:
         if self.kind == "mean":
-            _long_enough(chunk, self.others)
+            long_enough(chunk, self.others)
         if self.kind in ("zero", "mean"):
             return self.constants
         return self.subject.read(self._partners(chunk), self.names)
@@ -76,47 +75,19 @@ class Source:
             return self.subject.read(chunk, names), self(chunk)
         inputs = torch.cat([chunk.inputs, self._partners(chunk).inputs])
         both = self.subject.read(replace(chunk, inputs=inputs, rows=np.tile(chunk.rows, 2)), names)
-        return {n: x[:size] for n, x in both.items()}, {n: both[n][size:] for n in self.names}
+        new = {name: both[name][size:] for name in self.names if name in both}
+        return {name: x[:size] for name, x in both.items()}, new
+
+    def change(self, places: Mapping[str, Where]) -> Change:
+        """The edit that puts the new values in at these places."""
+        if self.kind == "zero":
+            return Change("zero", places)
+        if self.kind == "mean":
+            longest = self.others.longest  # Only its length still matters.
+            others = Prompts(longest.inputs, self.others.lengths[longest.rows])
+            return Change("mean", places, {n: self.constants[n] for n in places}, others=others)
+        others = replace(self.others, inputs=self.others.inputs.clone())
+        return Change(cast(Kind, self.kind), places, others=others, seed=self.seed)
 
     def _partners(self, chunk: Chunk) -> Chunk:
-        if self.kind == "paired":
-            return _paired(chunk, self.others)
-        return _donors(chunk, self.others, self.seed)
-
-
-def fitted(name: str, new: Tensor, old: Tensor) -> Tensor:
-    """New values in the shape of the activation that they replace."""
-    new = new[corner(old.shape[: new.ndim])].to(old).expand_as(old)
-    # A hidden key stays hidden: no edit lets a position see the future by accident.
-    return new.where(old > -torch.inf, old) if name.endswith("attn_scores") else new
-
-
-def _paired(chunk: Chunk, partners: Prompts) -> Chunk:
-    length = chunk.length
-    inputs = chunk.share_of(partners.first(length), "the source")
-    lengths = partners.lengths[chunk.rows % len(partners)]
-    if (lengths != length).any():
-        at = (lengths != length).argmax()
-        raise InputError(
-            f"prompt {chunk.rows[at]} has length {length} and its source {lengths[at]}; "
-            "pair prompts of equal length"
-        )
-    return replace(chunk, inputs=inputs)
-
-
-def _donors(chunk: Chunk, reference: Prompts, seed: int) -> Chunk:
-    """A prompt's donor depends on that prompt and the seed, not on the batch that it is in."""
-    able = _long_enough(chunk, reference)
-    raw = chunk.inputs.cpu().contiguous().view(len(chunk), -1).view(torch.uint8).numpy()
-    salt = str(seed).encode()
-    draws = [int.from_bytes(blake2b(salt + row.tobytes(), digest_size=7).digest()) for row in raw]
-    return replace(chunk, inputs=reference.first(chunk.length)[able[np.array(draws) % len(able)]])
-
-
-def _long_enough(chunk: Chunk, reference: Prompts) -> NDArray[np.int64]:
-    able = np.flatnonzero(reference.lengths >= chunk.length)
-    if not len(able):
-        raise InputError(
-            f"no reference prompt reaches this length of {chunk.length}; give some that do"
-        )
-    return able
+        return partners(self.kind, chunk, self.others, self.seed)

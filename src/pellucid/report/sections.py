@@ -30,6 +30,8 @@ def _byline(run: Run) -> str:
         origin = f"imported from {record.imported_from}"
     else:
         origin = f"recipe {record.recipe}, seed {record.seed}, {run.step:,} steps"
+    if record.started_from:
+        origin += f" from the weights {record.started_from[:8]}"
     size = f"{run.parameters:,} parameters"
     return f"{record.study} · {origin} · {size} · weights {weights_hash(run.model)[:8]}"
 

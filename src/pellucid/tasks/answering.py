@@ -17,6 +17,8 @@ from pellucid.tasks.slots import Slot, lengths_of
 
 TIE = "(a tie)"
 """Stands for an output at which the model has two favourites."""
+STRAY = "(not an output)"
+"""Stands for a favourite that is none of the task's outputs, or for logits that are not numbers."""
 
 
 @dataclass(frozen=True)
@@ -74,22 +76,26 @@ def own_answers(
         counts: How many tokens each answer has, where it varies and no word ends it.
         ending: The words that must follow the answer.
     """
-    ties = np.zeros(len(prompts), bool)
+    weakest = np.ones(len(prompts))  # The smallest lead in the working, if there is any.
     most = layout.answer.span + len(ending) if counts is None else counts
     if layout.working:
         written, leads = own_working(model, layout, prompts)
-        prompts, ties = layout.continued(prompts, written), lowest(leads) == 0
+        prompts = layout.continued(prompts, written)
+        weakest = lowest(leads)
         # A working that ran on may leave too little room, which makes the answer wrong.
         most = np.clip(room_of(model) - lengths_of(prompts) + 1, 0, most)
     outputs, leads = write(model, layout, prompts, most, _stop(layout.answer, ending[::-1]))
-    rows = zip(outputs, leads, ties, strict=True)
-    labels = ([TIE] if tie else labels_of(layout, own, gaps) for own, gaps, tie in rows)
+    labels = (
+        labels_of(layout, own, gaps) if lead > 0 else [STRAY if lead else TIE]
+        for own, gaps, lead in zip(outputs, leads, weakest, strict=True)
+    )
     return [_value(layout.answer, own, ending) for own in labels]
 
 
 def labels_of(layout: Layout, outputs: Inputs, leads: Margins) -> list[str]:
     pairs = zip(outputs.tolist(), leads.tolist(), strict=True)
-    return [layout.output_vocabulary[x] if lead else TIE for x, lead in pairs if x != PAD]
+    names = layout.output_vocabulary
+    return [names[x] if lead > 0 else STRAY if lead else TIE for x, lead in pairs if x != PAD]
 
 
 def _value(slot: Slot, labels: list[str], ending: Sequence[str]) -> Any:

@@ -1,21 +1,23 @@
 """Running a model on a task's tokens: its margins on given outputs, and its own outputs.
 
-Sequences of one length run together, so a model that is scored never sees padding.
+Sequences of one length run together, so a model that is scored never sees padding. Unless it is
+known to be causal, it never sees an output either before it has been asked for it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from pellucid.core.prompts import PAD
-from pellucid.core.run import is_hooked
 from pellucid.core.task import Inputs, Model
 from pellucid.layers import Memory
-from pellucid.models.stack import Stack, final_logits, room_of
+from pellucid.models.guest import Guest, is_plain_stack
+from pellucid.models.stack import final_logits, room_of
 from pellucid.tasks.layout import Layout
 from pellucid.tasks.slots import lengths_of
 
@@ -33,6 +35,9 @@ def token_margins(logits: Tensor, targets: Tensor) -> NDArray[Any]:
     index = targets[..., None]
     rival = logits.scatter(-1, index, -torch.inf).amax(-1)
     lead = logits.gather(-1, index)[..., 0] - rival
+    if lead.dtype == torch.float64:  # Margins are kept in float32, which must keep their sign.
+        limits = torch.finfo(torch.float32)
+        lead = (lead.abs().clamp(limits.tiny, limits.max) * lead.sign()).float()
     return lead.nan_to_num(-torch.inf, None, -torch.inf).numpy()
 
 
@@ -48,11 +53,11 @@ def forced_margins(model: Model, layout: Layout, prompts: Inputs, outputs: Input
     All of them lead under that forcing exactly when the model would write them by itself.
     """
     margins = np.full(outputs.shape, np.nan, np.float32)
+    logits_of = _final_logits(model, layout)
     for rows, length, count in _alike(layout, prompts, lengths_of(outputs)):
         targets = outputs[rows, :count]
         tokens = layout.continued(prompts[rows, :length], targets[:, :-1])
-        logits = final_logits(model, torch.from_numpy(tokens), count)
-        margins[rows, :count] = token_margins(logits, torch.from_numpy(targets))
+        margins[rows, :count] = token_margins(logits_of(tokens, count), torch.from_numpy(targets))
     return margins
 
 
@@ -61,6 +66,8 @@ def write(
     model: Model, layout: Layout, prompts: Inputs, counts: Inputs | int, stop: str | None = None
 ) -> tuple[Inputs, Margins]:
     """The outputs that the model chooses after each prompt, and how far each led.
+
+    Where its favourite is none of the task's outputs, this gives the best that is, which trails.
 
     Args:
         model: Any callable from tokens to logits.
@@ -78,7 +85,8 @@ def write(
             count = min(count, max(1, room_of(model) - length + 1))
         ended = np.zeros(len(rows), bool)
         for done, logits in enumerate(_greedily(model, layout, prompts[rows, :length], count)):
-            chosen, going = logits.argmax(-1), rows[~ended]
+            chosen = _favourite(logits, layout)
+            going = rows[~ended]
             outputs[going, done] = chosen[~ended]
             leads[going, done] = token_margins(logits, chosen)[~ended]
             ended |= chosen.numpy() == last
@@ -89,17 +97,49 @@ def write(
 
 def _greedily(model: Model, layout: Layout, tokens: Inputs, count: int) -> Iterator[Tensor]:
     """The logits `(input, output token)` of each of `count` outputs, given the top ones before."""
+    logits_of = _final_logits(model, layout)
     if layout.per_position:
-        yield from final_logits(model, torch.from_numpy(tokens), count).unbind(1)
+        yield from logits_of(tokens, count).unbind(1)
         return
-    memory = Memory() if isinstance(model, Stack) and not is_hooked(model) else None
+    memory = Memory() if is_plain_stack(model) else None
     for _ in range(count):
         if memory is None:
-            logits = final_logits(model, torch.from_numpy(tokens), 1)
+            logits = logits_of(tokens, 1)
         else:
             logits = model(torch.from_numpy(tokens[:, memory.length :]), last=1, memory=memory)
         yield logits[:, 0]
-        tokens = layout.continued(tokens, logits.argmax(-1).numpy())
+        tokens = layout.continued(tokens, _favourite(logits, layout).numpy())
+
+
+def _favourite(logits: Tensor, layout: Layout) -> Tensor:
+    """The top one among the task's outputs. A model may have more."""
+    return logits[..., : len(layout.output_vocabulary)].argmax(-1)
+
+
+def _final_logits(model: Model, layout: Layout) -> Callable[[Inputs, int], Tensor]:
+    """A function from tokens, and a count of outputs, to the logits of those outputs."""
+    if is_plain_stack(model):
+        return lambda tokens, count: model(torch.from_numpy(tokens), last=count)
+    guest = model if isinstance(model, Guest) else Guest(model, len(layout.output_vocabulary))
+    if layout.per_position:  # The tokens hold no output, so the model may look at them all.
+        return lambda tokens, count: guest.whole(torch.from_numpy(tokens))[:, -count:]
+    return lambda tokens, count: guest(torch.from_numpy(tokens), last=count)
+
+
+def training_logits(model: Model, layout: Layout, tokens: Tensor, targets: Tensor) -> Tensor:
+    """The logits for a training batch's targets, from what the model will see when it is scored."""
+    count = targets.shape[1]
+    if not isinstance(model, Guest):
+        return final_logits(model, tokens, count)
+    if model.causal or not layout.per_position:
+        return model(tokens, last=count)
+    # A model that looks ahead would see the filler after a short prompt, so each length runs apart.
+    width = tokens.shape[1]
+    lengths = width - (targets != PAD).flip(1).int().argmax(1)
+    groups = [(lengths == length).nonzero()[:, 0] for length in lengths.unique()]
+    pieces = [model.whole(tokens[rows, : lengths[rows[0]]]) for rows in groups]
+    logits = torch.cat([F.pad(piece, (0, 0, 0, width - piece.shape[1])) for piece in pieces])
+    return logits[torch.cat(groups).argsort(), -count:]
 
 
 def _alike(layout: Layout, prompts: Inputs, counts: Inputs) -> Iterator[tuple[Inputs, int, int]]:

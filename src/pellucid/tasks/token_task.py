@@ -18,7 +18,7 @@ from pellucid.core.prompts import PAD
 from pellucid.core.results import Evaluation, Prediction, Share
 from pellucid.core.task import Batch, Inputs, Model, Outcome, Task, check_sample_options
 from pellucid.core.verdict import Counterexample
-from pellucid.models.stack import final_logits, room_of
+from pellucid.models.stack import room_of
 from pellucid.tasks import answering, margin_map
 from pellucid.tasks.answering import Scores
 from pellucid.tasks.definition import Definition
@@ -27,7 +27,7 @@ from pellucid.tasks.layout import Layout
 from pellucid.tasks.mutation import mutate
 from pellucid.tasks.pairs import Pairs, pair_up
 from pellucid.tasks.reading import Reader
-from pellucid.tasks.scoring import write
+from pellucid.tasks.scoring import training_logits, write
 from pellucid.tasks.slots import lengths_of
 from pellucid.tasks.splits import Split, Splits, Survey, TooRare
 
@@ -217,7 +217,7 @@ class TokenTask(Task):
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         targets = batch["targets"]
-        logits = final_logits(model, batch["tokens"], targets.shape[1]).flatten(0, 1)
+        logits = training_logits(model, self.layout, batch["tokens"], targets).flatten(0, 1)
         options: dict[str, Any] = {"label_smoothing": self.smoothing, "ignore_index": PAD}
         if not self.layout.varies:
             return F.cross_entropy(logits, targets.flatten(), **options)

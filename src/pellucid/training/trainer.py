@@ -21,6 +21,7 @@ from pellucid.core import files
 from pellucid.core.errors import InputError, within_memory
 from pellucid.core.machines import Machine, followed_by
 from pellucid.core.progress import progress_bar, say
+from pellucid.core.recipe import ModuleSettings
 from pellucid.core.run import (
     CHECKPOINT,
     LOCK,
@@ -32,6 +33,7 @@ from pellucid.core.run import (
     set_weights,
 )
 from pellucid.core.task import Batch, Reviewing
+from pellucid.tasks.guests import as_guest
 from pellucid.training.batches import Batches, Draw
 from pellucid.training.checkpoint import Checkpoint, State
 from pellucid.training.devices import pick_device, working_copy
@@ -47,6 +49,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 30
 class Trainer:
     def __init__(self, run: Run, device: str = "cpu") -> None:
         self.run, self.task, self.settings = run, run.task, run.recipe.train
+        self._own_module = run.record.has_own_module
         self.ranks = Ranks()
         if self.ranks.count > self.settings.batch_size:
             raise InputError("there are more ranks than examples in a batch; start fewer")
@@ -192,10 +195,11 @@ class Trainer:
     def _loss(self, batch: Batch) -> Tensor:
         """The task's loss, and any term of the model's own, such as the balance of its experts."""
         loss_of = functools.partial(self.task.loss, batch=batch)
-        regularized: Any = getattr(self.model, "regularized", None)
+        model = self._as_called(self.model).train() if self._own_module else self.model
+        regularized: Any = getattr(model, "regularized", None)
         halved = self.settings.precision == "bfloat16"
         with torch.autocast(self.device.type, torch.bfloat16, enabled=halved):
-            return regularized(loss_of) if regularized else loss_of(self.model)
+            return regularized(loss_of) if regularized else loss_of(model)
 
     def _seed_dropout(self, seed: int) -> None:
         # Not `torch.manual_seed`, which queues a call for every device that is not in use.
@@ -206,7 +210,13 @@ class Trainer:
     def _scored_model(self) -> nn.Module:
         """The run's own model, brought up to date."""
         self.run.model.load_state_dict(self.model.state_dict())
-        return self.run.model
+        return self._as_called(self.run.model) if self._own_module else self.run.model
+
+    def _as_called(self, module: nn.Module) -> nn.Module:
+        """A module of the user's own, as the task calls it."""
+        settings = self.run.recipe.model
+        assert isinstance(settings, ModuleSettings)
+        return as_guest(module, self.task, settings.causal)
 
     @torch.no_grad()
     def _measure(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.games.game import Game, Games, unpack
-from pellucid.interp.edits import Rewriting
+from pellucid.interp.changes import Rewriting
 from pellucid.interp.probes import LinearProbes, site
 from pellucid.layers import Memory
 from pellucid.studies.board_games.positions import other_side
