@@ -1,5 +1,6 @@
 """What can be said of a model without knowing its task: one input's path, and its weights."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -7,53 +8,70 @@ from torch import Tensor
 
 from pellucid import interp
 from pellucid.analysis import views
+from pellucid.core.errors import InputError
 from pellucid.core.results import percent
 from pellucid.core.run import Run
 from pellucid.models.stack import StackSettings
 from pellucid.report import Block, Figures, Prose, Report, Row, Section, Table
 from pellucid.report.sections import run_report
-from pellucid.tasks.bare import BareTask
+from pellucid.tasks.bare import BareTask, TextTask
 
 _EXAMPLE_LENGTH = 20
+_EXAMPLE_TEXT = "When Mary and John went to the store, John gave a drink to"
 
 
 def explain(run: Run, *, input: str | None = None) -> Report:
     task, settings = run.task, run.recipe.model
     assert isinstance(task, BareTask) and isinstance(settings, StackSettings)
-    if input is None:
-        shape, seeded = (1, min(task.context, _EXAMPLE_LENGTH)), torch.Generator().manual_seed(0)
-        tokens = torch.randint(len(task.vocabulary), shape, generator=seeded)
-    else:
-        tokens = task.parse(input)
+    tokens = _example(task) if input is None else task.parse(input)
     sizes = {
         "layers": settings.layers,
         "heads a layer": settings.heads,
         "width": settings.d_model,
         "MLP width": settings.d_mlp,
         "tokens": len(task.vocabulary),
-        "positions": task.context,
+        "positions": task.context if settings.positions == "learned" else 0,
     }
+    if "attention" not in settings.mixers:
+        del sizes["heads a layer"]
     last = measure(run, tokens)
     blocks: list[Block] = [
         Figures({name: f"{size:,}" for name, size in sizes.items() if size}),
-        _one_input(run, tokens, random=input is None),
+        _one_input(run, tokens, is_example=input is None),
         section(last),
         *views.weights(run),
     ]
     return run_report(
-        "An imported transformer", run, blocks, {"probability": last.chance, "margin": last.lead}
+        "An imported model", run, blocks, {"probability": last.chance, "margin": last.lead}
     )
 
 
-def _one_input(run: Run, tokens: Tensor, random: bool) -> Section:
+def _example(task: BareTask) -> Tensor:
+    if isinstance(task, TextTask):
+        with suppress(InputError):  # A tokenizer need not know English.
+            return task.encode(_EXAMPLE_TEXT)
+    shape = (1, min(task.context, _EXAMPLE_LENGTH))
+    return torch.randint(len(task.vocabulary), shape, generator=torch.Generator().manual_seed(0))
+
+
+def _shown(run: Run, token: int) -> str:
+    """A token of text is quoted, so that its spaces and line breaks can be seen."""
+    return repr(run.task.vocabulary[token]) if isinstance(run.task, TextTask) else str(token)
+
+
+def _one_input(run: Run, tokens: Tensor, is_example: bool) -> Section:
     best = run.model(tokens)[0].softmax(-1).max(-1)
-    rows = [["output", *best.indices.tolist()], ["chance", *(f"{p:.2f}" for p in best.values)]]
-    origin = "These tokens are random; choose your own with `--input`. " if random else ""
+    rows = [
+        ["output", *(_shown(run, token) for token in best.indices.tolist())],
+        ["chance", *(f"{p:.2f}" for p in best.values)],
+    ]
+    origin = "This input is arbitrary; choose your own with `--input`. " if is_example else ""
     words = Prose(
         f"{origin}The model has no task here, so nothing says whether it is right. Each row of a "
         "head's map shows where one position looks."
     )
-    outputs = Table(["input", *map(str, tokens[0].tolist())], rows, "The most likely outputs")
+    inputs = [_shown(run, token) for token in tokens[0].tolist()]
+    outputs = Table(["input", *inputs], rows, "The most likely outputs")
     return Section(
         "One input", [words, outputs, views.attention_maps(views.attention(run, tokens))]
     )
@@ -61,13 +79,14 @@ def _one_input(run: Run, tokens: Tensor, random: bool) -> Section:
 
 @dataclass(frozen=True)
 class LastOutput:
-    first: int
-    second: int
+    first: str
+    second: str
     chance: float
     lead: float
     shares: interp.Labelled
     lens: interp.Labelled
-    without_heads: interp.Labelled
+    without_each: interp.Labelled
+    """The lead with each head set to zero, or in a model that has none, each Mamba layer."""
 
 
 @torch.no_grad()
@@ -79,9 +98,14 @@ def measure(run: Run, tokens: Tensor) -> LastOutput:
     lead = interp.logit_difference(first, second)
     shares = interp.attribute_logits(run, tokens, lead).sel(batch=0)
     lens = interp.logit_lens(run, tokens, lead)
-    without = interp.patch(run, tokens, "z", lead, source="zero", over="head")
+    if views.stack_of(run).attentions():
+        without = interp.patch(run, tokens, "z", lead, source="zero", over="head")
+    else:
+        without = interp.patch(run, tokens, "ssm_out", lead, source="zero")
     chance = float(logits.softmax(-1)[first])
-    return LastOutput(first, second, chance, float(shares.sum()), shares, lens, without)
+    return LastOutput(
+        _shown(run, first), _shown(run, second), chance, float(shares.sum()), shares, lens, without
+    )
 
 
 def section(found: LastOutput) -> Section:
@@ -92,5 +116,5 @@ def section(found: LastOutput) -> Section:
         f"the largest direct share of the lead, {largest['value']:.3g}, comes from "
         f"**{largest['part']}**."
     )
-    charts = [values.chart() for values in (found.shares, found.lens, found.without_heads)]
+    charts = [values.chart() for values in (found.shares, found.lens, found.without_each)]
     return Section("Where the last output comes from", [words, Row(charts)])

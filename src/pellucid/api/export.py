@@ -6,16 +6,19 @@ from pathlib import Path
 from pellucid import studies
 from pellucid.api.runs import RunLike, load_finite
 from pellucid.core.errors import InputError, unknown
+from pellucid.core.progress import say
 from pellucid.core.results import Result
 from pellucid.core.run import is_hooked
 from pellucid.studies.choosing import StudyLike
-from pellucid.studies.importing import GENERAL_EXPORTS
+from pellucid.studies.exporting import GENERAL_EXPORTS
 
 
 class Exported(Result):
     out: Path
     format: str
     files: list[str]
+    notes: list[str] = []
+    """A sentence for each change that the model needed to fit the format."""
 
     def __str__(self) -> str:
         return f"Wrote {', '.join(self.files)} to {self.out}"
@@ -28,7 +31,8 @@ def export(
 
     Args:
         run: The model's run.
-        format: `transformer-lens`, or a format of the run's study.
+        format: `transformers`, `transformer-lens` (version 3), `transformer-lens-4`, or a format
+            of the run's study.
         out: A new or empty folder.
         study: The run's task, if it is the user's own.
     """
@@ -46,7 +50,9 @@ def export(
     # Written aside first, so that a model that the format refuses leaves nothing behind.
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out if out.exists() else out.parent) as draft:
-        writers[format.lower()](run, Path(draft))
+        notes = writers[format.lower()](run, Path(draft)) or []
         out.mkdir(exist_ok=True)
         names = [path.replace(out / path.name).name for path in sorted(Path(draft).iterdir())]
-    return Exported(out=out, format=format.lower(), files=names)
+    for note in notes:
+        say(note)
+    return Exported(out=out, format=format.lower(), files=names, notes=notes)

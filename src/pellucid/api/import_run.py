@@ -7,13 +7,14 @@ import torch
 
 from pellucid import studies
 from pellucid.api.evaluate import evaluate
-from pellucid.api.runs import Made, assemble
+from pellucid.api.runs import Made
 from pellucid.core.progress import say
 from pellucid.core.results import percent
-from pellucid.core.run import Record, Run, require_finite, set_weights
+from pellucid.core.run import RECORD, Record, Run, require_finite, require_fit
 from pellucid.core.task import Searchable
 from pellucid.formats.foreign import ForeignModel
-from pellucid.studies.choosing import StudyLike, choose
+from pellucid.formats.transformer_lens import Named
+from pellucid.studies.choosing import StudyLike, choose, joined
 from pellucid.studies.importing import read_checkpoint
 
 _SETTLING_SAMPLE = 2000
@@ -36,6 +37,7 @@ def import_run(
     study: StudyLike | None = None,
     activation: str | None = None,
     norm: str | None = None,
+    heads: int | None = None,
 ) -> Imported:
     """Make a run of someone else's checkpoint.
 
@@ -45,24 +47,39 @@ def import_run(
         study: The model's task: a study's name, a task file or a task.
         activation: Of a TransformerLens file's MLPs, if nothing else settles it.
         norm: Of such a file with no norm weights: `none`, `layer` or `rms`.
+        heads: In each layer of a TransformerLens 4 file, whose shapes do not show it.
     """
     chosen = choose(study) if study else None
     definition = chosen.definition if chosen else None
 
-    def run_of(checkpoint: ForeignModel) -> Run:
-        run = assemble(Path(out).expanduser(), _record(checkpoint, str(source)), definition)
-        set_weights(run.model, checkpoint.weights, source)
-        require_finite(run.model, source, "import an earlier checkpoint")
+    folder, source = Path(out).expanduser(), str(source)
+
+    def blank(model: ForeignModel) -> Run:
+        """The model's run, once its weights are known to fit. They are not yet in it."""
+        record = _record(model, source)
+        kind = studies.get(record.study).recipe(record.recipe)
+        run = Run.assemble(folder, record, kind, attachments=model.attachments)
+        require_fit(run.model, model.weights, source)
+        require_finite(model.weights, source, "import an earlier checkpoint")
+        return joined(run, definition) if definition else run
+
+    def filled(model: ForeignModel) -> Run:
+        run = blank(model)
+        run.model.load_state_dict(model.weights)
         return run
 
-    checkpoint, assumptions = read_checkpoint(
-        str(source), chosen, activation, norm, lambda variant: _accuracy(run_of(variant))
-    )
-    run = run_of(checkpoint)
+    named = Named(activation and activation.lower(), norm and norm.lower(), heads)
+    model, assumptions = read_checkpoint(source, chosen, named, lambda one: _accuracy(filled(one)))
+    # Without a task to score it on, the model never has to be in memory.
+    run = filled(model) if definition else blank(model)
     if definition:
         _warn_of_a_wrong_layout(run)
     run.create()
-    run.save_weights()
+    try:
+        run.import_weights(model.weights)
+    except BaseException:  # A full disk, or Ctrl-C, must not leave the folder claimed.
+        (folder / RECORD).unlink()
+        raise
     for assumption in assumptions:
         say(assumption)
     name = chosen.label if chosen else run.record.study

@@ -183,10 +183,12 @@ def _parser() -> _Parser:
     add("--study", metavar="STUDY", help="default: recognised from the checkpoint")
     add("--activation", metavar="NAME", help="of a TransformerLens file's MLPs, such as relu")
     add("--norm", metavar="NAME", help="of such a file with no norm weights: none, layer or rms")
+    add("--heads", type=int, metavar="N", help="in each layer of a TransformerLens 4 file")
 
     add = command("export", "export", "write a model in an outside format")
     run_arguments(add)
-    add("--format", required=True, metavar="NAME", help="puzzle, transformer-lens or modchallenge")
+    formats = "transformers, transformer-lens, transformer-lens-4, puzzle or modchallenge"
+    add("--format", required=True, metavar="NAME", help=formats)
     add("--out", metavar="DIR", required=True)
 
     add = command("check", "check", "judge an answer to an exercise; this runs the file")

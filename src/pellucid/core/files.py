@@ -13,7 +13,6 @@ import filelock
 import platformdirs
 import safetensors
 import safetensors.torch
-import torch
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
@@ -158,18 +157,3 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
     except safetensors.SafetensorError:
         raise InputError(f"{path} is truncated or damaged; restore it from a copy") from None
-
-
-def read_state_dict(path: Path) -> dict[str, Tensor]:
-    """A state dict that `torch.save` wrote, on any device, without running code from it."""
-    if not path.is_file():
-        raise InputError(f"{path} is missing; check the path")
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception:  # A damaged pickle can raise nearly anything.
-        raise InputError(
-            f"{path} is truncated, or holds more than tensors; save the model's state_dict() again"
-        ) from None
-    if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):
-        raise InputError(f"{path} is not a state dict; save the model's state_dict()")
-    return dict(state)

@@ -1,13 +1,14 @@
 """Metrics: what a sweep or an attribution measures, as one number for each prompt."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pellucid.core.errors import InputError
-from pellucid.core.prompts import Chunk, repeat
+from pellucid.core.prompts import Chunk, repeat, texts_in
 
 
 class Metric:
@@ -15,7 +16,8 @@ class Metric:
 
     Tools run prompts in pieces and in copies, so whatever has a row for each prompt, such as the
     answers, goes in `data`, which is cut to match. With `last`, the score sees only that many
-    final positions, and a sweep computes no others.
+    final positions, and a sweep computes no others. Data may name outputs by their labels, such
+    as `" Mary"`, if the tool is given a run.
     """
 
     def __init__(
@@ -28,19 +30,31 @@ class Metric:
         if last is not None and last < 1:
             raise InputError("a metric's position counts back from the end; use -1, -2, ...")
         self.score, self.last, self.name = score, last, name
-        try:
-            self.data = [torch.atleast_1d(torch.as_tensor(values)) for values in data]
-        except (TypeError, ValueError, RuntimeError):
-            raise InputError(
-                f"the {name} takes numbers; for a token's, use task.output_vocabulary.index(label)"
-            ) from None
+        self._data = [_labels_or_tensor(values, name) for values in data]
         self._checked = score in (_pick, _difference, _log_probability)
 
     @classmethod
-    def of(cls, metric: "MetricLike") -> "Metric":
+    def of(cls, metric: "MetricLike", outputs: Sequence[str] = ()) -> "Metric":
+        """A metric for the model whose outputs have these labels."""
         if not callable(metric):
             raise InputError("a metric is a function of the logits, such as interp.logit(token)")
-        return metric if isinstance(metric, Metric) else cls(metric)
+        if not isinstance(metric, Metric):
+            return cls(metric)
+        if not outputs or all(isinstance(values, Tensor) for values in metric._data):
+            return metric
+        numbered = copy.copy(metric)
+        numbered._data = [_numbered(values, outputs) for values in metric._data]
+        return numbered
+
+    @property
+    def data(self) -> list[Tensor]:
+        tensors = [values for values in self._data if isinstance(values, Tensor)]
+        if len(tensors) < len(self._data):
+            raise InputError(
+                f"only a run knows the tokens that the {self.name} names; give the tool a run, or "
+                "give the metric numbers, from task.output_vocabulary.index(label)"
+            )
+        return tensors
 
     def __call__(self, logits: Tensor) -> Tensor:
         return self.on(Chunk.whole(logits), logits)
@@ -73,8 +87,30 @@ class Metric:
 MetricLike = Metric | Callable[[Tensor], Tensor]
 
 
+def _labels_or_tensor(values: Any, name: str) -> list[str] | Tensor:
+    if labels := texts_in(values):
+        return labels
+    try:
+        return torch.atleast_1d(torch.as_tensor(values))
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"the {name} takes either numbers or the labels of tokens") from None
+
+
+def _numbered(values: list[str] | Tensor, outputs: Sequence[str]) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    numbers = {label: number for number, label in enumerate(outputs)}
+    for label in values:
+        if label not in numbers:
+            raise InputError(
+                f"{label!r} is not one token of this model; choose one that is, from "
+                "task.output_vocabulary"
+            )
+    return torch.tensor([numbers[label] for label in values])
+
+
 def logit(token: Any, position: int = -1) -> Metric:
-    """The logit of a token: one for all prompts, or one for each."""
+    """The logit of a token, by number or by label: one for all prompts, or one for each."""
     return Metric(_pick, token, last=-position, name="logit")
 
 

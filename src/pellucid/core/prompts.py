@@ -25,7 +25,7 @@ _TOKENS_AT_ONCE = 4096
 
 PromptsLike = Any
 """Tokens `(batch, position)` padded with -1 on either side, lists of tokens, or one prompt.
-For a model that does not read tokens, its input tensor."""
+For a run with a tokenizer, also texts. For a model that does not read tokens, its input tensor."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,14 @@ class Prompts:
                 yield Chunk(self.first(length)[_index(rows)], rows, len(self))
 
 
+def texts_in(given: Any) -> list[str]:
+    """The texts, if this is one text or a list of them."""
+    if isinstance(given, str):
+        return [given]
+    is_listed = isinstance(given, Sequence | np.ndarray) and getattr(given, "ndim", 1) == 1
+    return [*map(str, given)] if is_listed and all(isinstance(x, str) for x in given) else []
+
+
 def rows_at_once(budget: float, reserved: float, per_row: float, length: int) -> int:
     """How many prompts of this length to run together, once `reserved` bytes are set aside."""
     _reuse_freed_memory()
@@ -161,6 +169,8 @@ def _length(inputs: Tensor) -> int:
 
 
 def _tensor(given: PromptsLike) -> Tensor:
+    if texts_in(given):
+        raise InputError("only a run with a tokenizer reads text; try run.task.encode")
     try:
         if isinstance(given, Sequence) and given and torch.as_tensor(given[0]).ndim == 1:
             rows = [torch.as_tensor(row) for row in given]

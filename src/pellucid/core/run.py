@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 
 from pellucid.core import files
 from pellucid.core.errors import InputError
+from pellucid.core.large_weights import Uninitialised, open_tensors, stream_tensors
 from pellucid.core.machines import Machine
 from pellucid.core.recipe import ModuleSettings, Recipe
 from pellucid.core.seals import own_path
@@ -113,20 +115,28 @@ def is_hooked(model: nn.Module) -> bool:
     return any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
 
 
-def require_finite(model: nn.Module, source: object, mend: str) -> None:
+def require_finite(model: nn.Module | Mapping[str, Tensor], source: object, mend: str) -> None:
     """Refuse NaN and infinite weights, whose outputs could pass for answers."""
-    for name, weight in model.state_dict(keep_vars=True).items():
+    is_module = isinstance(model, nn.Module)
+    weights = model.state_dict(keep_vars=True) if isinstance(model, nn.Module) else model
+    for name, weight in weights.items():
         # A buffer may well be a mask that holds minus infinity.
-        sound = weight.isfinite() if isinstance(weight, nn.Parameter) else weight < torch.inf
-        if not sound.all():
+        is_buffer = is_module and not isinstance(weight, nn.Parameter)
+        # In pieces, since the test takes more memory than the weight.
+        pieces = torch.atleast_1d(weight.detach()).split(1024)
+        if not all((x < torch.inf if is_buffer else x.isfinite()).all() for x in pieces):
             raise InputError(f"{source} has NaN or infinity in {name}; {mend}")
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], int, bool]:
     """A run's weights, how many steps they have had, and whether their training had ended."""
     weights, notes = files.read_tensors(path)
+    return weights, *_progress(notes)
+
+
+def _progress(notes: Mapping[str, str]) -> tuple[int, bool]:
     training = json.loads(notes.get("training", "{}"))
-    return weights, training.get("step", 0), bool(training.get("finished", True))
+    return training.get("step", 0), bool(training.get("finished", True))
 
 
 def same_weights(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> bool:
@@ -137,6 +147,11 @@ def same_weights(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> bool
 
 def set_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
     """Load weights, or name the first one that does not fit."""
+    require_fit(model, weights, source)
+    model.load_state_dict(weights)
+
+
+def require_fit(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
     needed = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     for name in sorted(needed.keys() | found.keys()):
@@ -145,7 +160,6 @@ def set_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object)
                 f"{source} does not fit its configuration: {name} is {found.get(name, 'missing')}"
                 f" but should be {needed.get(name, 'absent')}"
             )
-    model.load_state_dict(weights)
 
 
 @dataclass(repr=False)
@@ -168,12 +182,19 @@ class Run:
 
     @classmethod
     def assemble(
-        cls, folder: Path, record: Record, kind: Recipe, module: nn.Module | None = None
+        cls,
+        folder: Path,
+        record: Record,
+        kind: Recipe,
+        module: nn.Module | None = None,
+        attachments: Mapping[str, str] | None = None,
     ) -> "Run":
         """The run that a record describes, with the weights that training starts from.
 
         `kind` is the recipe that the record names, which says what kinds of settings it holds.
         A `module` takes the place of the model that the settings would build.
+        An imported run never trained from any, so its weights are left for the caller to fill.
+        A new run is given its task's `attachments`, and a stored one reads them from its folder.
         """
         if record.has_own_module:
             kind = replace(kind, model=ModuleSettings())
@@ -184,7 +205,9 @@ class Run:
             task.seen = Seen.read(folder / SEEN)
         elif record.data and (folder / WEIGHTS).exists():
             task.seen = Seen(known=False)
-        model = recipe.new_model(task, record.seed) if module is None else module
+        task.attachments = attachments or {x: files.read_text(folder / x) for x in task.attached}
+        with Uninitialised() if record.imported_from is not None else nullcontext():
+            model = recipe.new_model(task, record.seed) if module is None else module
         return cls(folder, record, recipe, task, model)
 
     def __repr__(self) -> str:
@@ -229,6 +252,9 @@ class Run:
         needed = [self.folder / name for name in (WEIGHTS, CHECKPOINT, METRICS, SEEN, SNAPSHOTS)]
         if (lock := self.folder / LOCK).exists() and lock.stat().st_size:  # Ours are empty.
             needed.append(lock)
+        for name, text in self.task.attachments.items():
+            if not (self.folder / name).is_file() or files.read_text(self.folder / name) != text:
+                needed.append(self.folder / name)
         for path in filter(os.path.lexists, needed):
             raise InputError(f"{path} exists, and a run needs that name; choose another --out")
 
@@ -236,6 +262,9 @@ class Run:
         """Claim the folder by writing the record."""
         self.require_vacant()
         with files.claiming(self.folder / RECORD, self._taken):
+            for name, text in self.task.attachments.items():
+                if not (self.folder / name).exists():
+                    files.write_text(self.folder / name, text)
             self.save_record()
 
     @property
@@ -248,7 +277,7 @@ class Run:
     def is_saved(self) -> bool:
         """Whether the model in memory is the one in the folder."""
         try:
-            stored = files.read_tensors(self.folder / WEIGHTS)[0]
+            stored = open_tensors(self.folder / WEIGHTS)[0]
         except InputError:
             return False
         return same_weights(self.model.state_dict(), stored) and not is_hooked(self.model)
@@ -267,9 +296,22 @@ class Run:
         self.task.seen.write(folder / SEEN)
         copied.save_weights(self.finished)
 
+    def import_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Store someone else's weights, one at a time, without putting them in the model."""
+        stream_tensors(self.folder / WEIGHTS, weights, training=json.dumps({"finished": True}))
+
     def load_weights(self) -> None:
-        weights, self.step, self.finished = read_weights(self.folder / WEIGHTS)
-        set_weights(self.model, weights, self.folder / WEIGHTS)
+        path = self.folder / WEIGHTS
+        if self.record.imported_from is None:
+            weights, self.step, self.finished = read_weights(path)
+            set_weights(self.model, weights, path)
+            return
+        # An import may be large, and no training replaces its file while it is read in pieces.
+        stored, notes = open_tensors(path)
+        require_fit(self.model, stored, path)
+        for name, weight in self.model.state_dict().items():
+            weight.copy_(stored[name])
+        self.step, self.finished = _progress(notes)
 
     def history(self) -> list[dict[str, float]]:
         """The lines of `metrics.jsonl` up to the weights' step."""

@@ -4,7 +4,7 @@ What only some tasks have is a protocol of its own, which a task meets by having
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +40,12 @@ class Task(ABC):
 
     repaired = False
     """Whether the model was trained on its failures, so that no input is held out from it."""
+
+    attached: Sequence[str] = ()
+    """The text files that it needs besides its settings. A run keeps them in its folder."""
+    attachments: Mapping[str, str] = {}
+    """Their contents, by name."""
+
     needs_data = False
     """Whether training reads data even without `--data`, and makes none of its own."""
 
@@ -100,6 +106,13 @@ class Tokenized(Protocol):
     @property
     def context(self) -> int:
         """The length of the longest sequence."""
+
+
+@runtime_checkable
+class ReadsText(Protocol):
+    """A task with a tokenizer, so that the tools take text for prompts."""
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]: ...
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.run import Run
 from pellucid.core.task import Tokenized
+from pellucid.formats.checkpoint import open_checkpoint
 from pellucid.formats.foreign import ForeignModel
 from pellucid.models.stack import StackSettings
 
@@ -33,16 +34,11 @@ class Config(BaseModel):
     model: _Model
 
 
-def read(folder: Path, activation: str | None = None, norm: str | None = None) -> ForeignModel:
+def read(folder: Path) -> ForeignModel:
     """The model alone, of no study, whichever month's puzzle it is for."""
-    if activation is not None or (norm or "none").lower() != "none":
-        option = "--norm" if activation is None else "--activation"
-        raise InputError(
-            f"{folder} is a puzzle checkpoint, which has no MLP or norm; leave out {option}"
-        )
     shape = files.read_json(folder / CONFIG, Config).model
     model = _settings(shape)
-    theirs = files.read_state_dict(folder / WEIGHTS)
+    theirs = dict(open_checkpoint(folder / WEIGHTS).tensors)
     weights = {}
     for name, pieces in _layout(model).items():
         if missing := [piece for piece in pieces if piece not in theirs]:

@@ -114,7 +114,7 @@ class _Judge:
         budget: float,
     ) -> None:
         self.subject, self.prompts, self.draw, self.last = subject, prompts, draw, last
-        self.metric = None if metric is None else Metric.of(metric)
+        self.metric = None if metric is None else Metric.of(metric, subject.output_vocabulary)
         known = subject.survey(prompts.longest)
         per_prompt = pass_bytes(known, [*{part.site for part in everything}, LOGITS])
         self.size = rows_at_once(budget, 0, per_prompt, prompts.longest.length)

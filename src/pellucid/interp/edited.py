@@ -17,10 +17,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pellucid.core.errors import InputError
-from pellucid.core.prompts import PAD, Chunk, Prompts, PromptsLike
+from pellucid.core.prompts import PAD, Chunk, Prompts, PromptsLike, texts_in
 from pellucid.core.run import Run
 from pellucid.core.taps import NO_TAP, Axes, Tap
-from pellucid.core.task import Tokenized
+from pellucid.core.task import ReadsText, Tokenized
 from pellucid.interp import hooks, storing
 from pellucid.interp.changes import Change
 from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, axis_of, split
@@ -118,6 +118,12 @@ class EditedModel(Derived):
         task = self.origin and self.origin.task
         return task.output_vocabulary if isinstance(task, Tokenized) else ()
 
+    @property
+    def tokenize(self) -> Callable[[Sequence[str]], list[list[int]]] | None:
+        """What turns texts into prompts, if the model has a tokenizer."""
+        task = self.origin and self.origin.task
+        return task.tokenize if isinstance(task, ReadsText) else None
+
     def then(self, change: Change) -> "EditedModel":
         """Names are checked now if that can be done without a prompt, and else at each call."""
         if self.stack:
@@ -197,6 +203,8 @@ class EditedModel(Derived):
         return self.stack
 
     def prompts(self, given: PromptsLike) -> Prompts:
+        if self.tokenize and (texts := texts_in(given)):
+            given = self.tokenize(texts)
         if stack := self.stack:
             return Prompts.of(given, stack.embed.num_embeddings, stack.embed.weight.device)
         prompts = Prompts.of(given, None, device_of(self.module))

@@ -106,7 +106,8 @@ def _read(
     additive: bool = False,
 ) -> Labelled:
     """Several sets of logits for each prompt, or their scores, along a new axis."""
-    prompts, measure = subject.prompts(given), None if metric is None else Metric.of(metric)
+    prompts = subject.prompts(given)
+    measure = None if metric is None else Metric.of(metric, subject.output_vocabulary)
     known, sites = subject.survey(prompts.longest), list(dict.fromkeys(sites))
     output, last = known[LOGITS], measure.last if measure else None
     reserved = len(prompts) * len(names) * (output.item_bytes if measure else output.bytes)

@@ -102,7 +102,8 @@ class _Sweep:
         seed: int,
         budget: float,
     ) -> None:
-        self.subject, self.metric = EditedModel.of(model), Metric.of(metric)
+        self.subject = EditedModel.of(model)
+        self.metric = Metric.of(metric, self.subject.output_vocabulary)
         self.prompts = self.subject.prompts(prompts)
         self.sites = self.subject.survey(self.prompts.longest)
         self.patterns, self.names = patterns, find(patterns, self.sites)

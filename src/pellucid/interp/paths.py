@@ -35,7 +35,8 @@ def path_patch(
     The receiver is a site narrowed by `where`, such as `"1.attn.k"` with `head=2`, or `"logits"`.
     All that follows it is computed afresh, norms included, so the result is exact.
     """
-    subject, measure = EditedModel.of(model), Metric.of(metric)
+    subject = EditedModel.of(model)
+    measure = Metric.of(metric, subject.output_vocabulary)
     stack, given = subject.require_stack("path patching"), subject.prompts(prompts)
     known = subject.survey(given.longest)
     order, receivers = list(known), find(receiver, known)

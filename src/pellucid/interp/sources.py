@@ -34,6 +34,8 @@ class Source:
     ) -> None:
         """`mean` and `resample` draw on `reference`, or else on the `prompts` under study."""
         self.subject, self.names, self.seed = subject, names, seed
+        if subject.tokenize and isinstance(source, str) and " " in source:
+            source = [source]  # A text, and not the name of a kind.
         self.kind = source if isinstance(source, str) else "paired"
         if isinstance(source, str) and source not in _KINDS:
             raise unknown("source", source, _KINDS)

@@ -16,12 +16,17 @@ class Rotary:
     def pairs(self, d_head: int) -> int:
         return round(d_head * self.share) // 2
 
+    def angles(self, length: int, pairs: int, like: Tensor | None = None) -> Tensor:
+        """How far each pair is turned, `(position, pair)`, as precise as `like`."""
+        like = torch.empty(0) if like is None else like
+        dtype = torch.promote_types(like.dtype, torch.float32)
+        speeds = self.base ** -(torch.arange(pairs, dtype=dtype, device=like.device) / pairs)
+        return torch.arange(length, dtype=dtype, device=like.device)[:, None] * speeds
+
     def __call__(self, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Both are `(..., position, d_head)`, and the queries are at the keys' last positions."""
         length, pairs = keys.shape[-2], self.pairs(keys.shape[-1])
-        kind = {"dtype": torch.promote_types(keys.dtype, torch.float32), "device": keys.device}
-        speeds = self.base ** -(torch.arange(pairs, **kind) / pairs)  # type: ignore[call-overload]
-        angles = torch.arange(length, **kind)[:, None] * speeds  # type: ignore[call-overload]
+        angles = self.angles(length, pairs, keys)
         cos, sin = angles.cos().to(keys.dtype), angles.sin().to(keys.dtype)  # (position, pair)
 
         def turned(x: Tensor) -> Tensor:

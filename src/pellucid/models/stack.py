@@ -32,6 +32,7 @@ from pellucid.layers.mlp import Activation, balance_loss
 from pellucid.layers.rotary import Rotary
 
 MAX_PARAMETERS = 10**9
+MAX_CONTEXT = 65_536
 
 Mixer = Annotated[Literal["attention", "mamba"], BeforeValidator(lambda name: str(name).lower())]
 
@@ -54,6 +55,8 @@ class StackSettings(ModelSettings):
     """Mamba's channels, as a multiple of `d_model`."""
     d_conv: int = Field(4, ge=1, le=64)
     """How many positions Mamba's convolution sees."""
+    d_rank: int = Field(0, ge=0, le=4096)
+    """How many numbers Mamba's steps are computed through; 0 for `d_model / 16`."""
     step_scale: float = Field(1.0, gt=0, le=100)
     """Multiplies Mamba's initial steps, which the paper spreads from 0.001 to 0.1."""
     inner_norms: bool = False
@@ -79,7 +82,7 @@ class StackSettings(ModelSettings):
     """The share of each head that rotary positions turn."""
     shift_positions: bool = False
     """In training, start each sequence at a random one of the learned positions."""
-    context: int = Field(0, ge=0, le=65_536)
+    context: int = Field(0, ge=0, le=MAX_CONTEXT)
     """How many positions are learned, if more than the task needs."""
     tied: bool = False
     """Whether the unembedding is the embedding."""
@@ -104,6 +107,10 @@ class StackSettings(ModelSettings):
         if 0 < self.experts < self.experts_per_token:
             raise ValueError(f"there are only {self.experts} experts; lower experts_per_token")
         return self
+
+    @property
+    def head_size(self) -> int:
+        return self.d_head or self.d_model // self.heads
 
     @property
     def attention_only(self) -> bool:
@@ -286,8 +293,10 @@ def _mamba(s: StackSettings) -> MambaMixer:
         d_state=s.d_state,
         expand=s.expand,
         d_conv=s.d_conv,
+        d_rank=s.d_rank,
         step_scale=s.step_scale,
         inner_norms=s.inner_norms,
+        eps=s.eps,
     )
     # As in the authors' models, the stream's initial spread does not grow with depth.
     mixer.W_out.weight.data /= math.sqrt(s.layers * (2 if s.d_mlp else 1))
@@ -305,4 +314,5 @@ def _size(s: StackSettings) -> int:
     attention = 4 * (s.d_head * s.heads or s.d_model)
     mamba = s.expand * (3 * s.d_model + 3 * s.d_state + s.d_conv)
     mixer = max(mamba if name == "mamba" else attention for name in s.mixers)
-    return s.layers * s.d_model * (mixer + 3 * s.d_mlp * max(1, s.experts // s.expert_period))
+    mlp = (3 if s.activation == "swiglu" else 2) * s.d_mlp
+    return s.layers * s.d_model * (mixer + mlp * max(1, s.experts // s.expert_period))

@@ -1,4 +1,4 @@
-"""Imported models that have no task. They can be run on token numbers, and looked into."""
+"""Imported models that have no task. They can be run on tokens or text, and looked into."""
 
 from pellucid.analysis.bare_report import explain
 from pellucid.core.recipe import Recipe, TrainSettings
@@ -13,7 +13,7 @@ def default() -> Recipe:
 
 
 STUDY = Study(
-    summary="someone else's transformer, imported without a task",
+    summary="someone else's model, imported without a task",
     recipes={"default": default},
     explain=explain,
     trainable=False,

@@ -11,8 +11,8 @@ from pellucid.core.results import Result
 from pellucid.core.run import Run
 from pellucid.report import Block, Report
 
-Exporter = Callable[[Run, Path], None]
-"""Writes a run's files into an empty folder."""
+Exporter = Callable[[Run, Path], list[str] | None]
+"""Writes a run's files into an empty folder, and may return remarks on what had to change."""
 
 
 class Probing(Result):

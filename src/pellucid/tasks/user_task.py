@@ -11,7 +11,7 @@ from pellucid.core.verdict import Counterexample
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.hashing import digest
 from pellucid.tasks.identity import Identity
-from pellucid.tasks.slots import MAX_POSITIONS
+from pellucid.tasks.slots import MAX_POSITIONS, MAX_TOKENS
 from pellucid.tasks.token_task import TokenTask
 
 
@@ -22,6 +22,10 @@ class UserSettings(TaskSettings):
     """Label smoothing."""
     plot_length: int = Field(0, ge=0, le=MAX_POSITIONS)
     """How far reports plot accuracy against length; 0 for four times the task's longest."""
+    spare_tokens: int = Field(0, ge=0, le=MAX_TOKENS)
+    """How many tokens the model has after the task's own, as an imported one may."""
+    spare_outputs: int = Field(0, ge=0, le=MAX_TOKENS)
+    """Likewise for its outputs. To choose one of these is a wrong answer."""
     identity: Identity | None = Field(None, repr=False)
 
     def build(self) -> "UserTask":
@@ -35,8 +39,14 @@ class UserTask(TokenTask):
         self.settings = settings
         self.identity = identity = settings.identity
         self.stamp = definition.source if definition else identity.source
+        layout = identity.layout
+        if settings.spare_tokens or settings.spare_outputs:
+            layout = layout.replace(
+                tokens=_extended(layout.vocabulary, settings.spare_tokens),
+                outputs=_extended(layout.output_vocabulary, settings.spare_outputs),
+            )
         super().__init__(
-            identity.name, identity.layout, definition, settings.train_share, settings.smoothing
+            identity.name, layout, definition, settings.train_share, settings.smoothing
         )
 
     def answers_digest(self, inputs: Inputs) -> int:
@@ -48,3 +58,7 @@ class UserTask(TokenTask):
 
     def _digest(self, inputs: Inputs, outputs: Inputs) -> int:
         return digest(inputs, outputs)
+
+
+def _extended(labels: Sequence[str], spare: int) -> list[str]:
+    return [*labels, *(f"<{number}>" for number in range(len(labels), len(labels) + spare))]

@@ -27,7 +27,7 @@ class _Config(puzzle.Config):
     training: _Training = Field(default_factory=_Training)
 
 
-def read(folder: Path, study: str | None, activation: str | None, norm: str | None) -> ForeignModel:
+def read(folder: Path, study: str | None) -> ForeignModel:
     config = files.read_json(folder / puzzle.CONFIG, _Config)
     found = _STUDIES.get(config.vocab.type.lower())
     if found is None or config.model.vocab_size != len(VOCABULARY):
@@ -39,7 +39,7 @@ def read(folder: Path, study: str | None, activation: str | None, norm: str | No
     if study not in (None, found):
         raise InputError(f"{folder} is a {found} model, not {study}; leave out --study")
     task = {"digits": 1 if found == "max-1digit" else 2, "length": config.training.list_len}
-    bare = puzzle.read(folder, activation, norm)
+    bare = puzzle.read(folder)
     return ForeignModel(found, {**bare.settings, "task": task}, bare.weights)
 
 

@@ -8,6 +8,23 @@ from pellucid.core.results import percent
 
 _CHANCE_ERRORS = 0.0015
 """A share of wrong answers that is too small to count against a variant: 3 in 2,000."""
+_NEVER_GUESSED = (
+    ("activation", "MLP's activation", "gelu_new is gelu's tanh form"),
+    ("heads", "number of heads", "or save its configuration beside it, as config.json"),
+)
+
+
+class Named(NamedTuple):
+    """What the user said of the parts of a model that its weights do not show."""
+
+    activation: str | None = None
+    norm: str | None = None
+    heads: int | None = None
+
+    def require_none(self, reason: str) -> None:
+        for option, value in self._asdict().items():
+            if value is not None:
+                raise InputError(f"{reason}; leave out --{option}")
 
 
 class Variant(NamedTuple):
@@ -16,6 +33,7 @@ class Variant(NamedTuple):
     norm: str
     activation: str | None
     """None for a model with no MLPs."""
+    heads: int
 
 
 def settle(
@@ -33,24 +51,25 @@ def settle(
         accuracies = {variant: accuracy_of(variant) for variant in variants}
     plausible = _plausible(accuracies) if accuracies else variants
 
-    activations = list(dict.fromkeys(variant.activation for variant in plausible))
-    if len(activations) > 1:
-        tied = ", and the task's accuracy does not settle it" if accuracies else ""
-        raise InputError(
-            f"{name} does not record its MLP's activation{tied}; add --activation "
-            f"{' or '.join(map(str, activations))}, whichever it was trained with "
-            "(gelu_new is gelu's tanh form)"
-        )
+    tied = ", and the task's accuracy does not settle it" if accuracies else ""
+    for part, words, hint in _NEVER_GUESSED:
+        values = list(dict.fromkeys(getattr(variant, part) for variant in plausible))
+        if len(values) > 1:
+            raise InputError(
+                f"{name} does not record its {words}{tied}; add --{part} "
+                f"{' or '.join(map(str, values))}, whichever it was trained with ({hint})"
+            )
     likeliest = [variant for variant in plausible if variant.norm == variants[0].norm]
     chosen = likeliest[0] if likeliest else max(plausible, key=accuracies.__getitem__)
 
     notes = []
+    if any(variant.heads != chosen.heads for variant in variants):
+        notes.append(_won(chosen, "heads", accuracies, name))
     if any(variant.activation != chosen.activation for variant in variants):
         notes.append(_won(chosen, "activation", accuracies, name))
         if chosen.activation == "gelu":
             notes.append("Accuracy cannot tell gelu from its tanh form, --activation gelu_new.")
     if len(plausible) > 1:
-        tied = ", and the task's accuracy does not settle it" if accuracies else ""
         notes.append(
             f"{name} does not record its norm{tied}, so --norm {chosen.norm} is a guess. If it is "
             "wrong, import again with --norm none, layer (for LNPre) or rms (for RMSPre)."

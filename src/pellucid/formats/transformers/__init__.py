@@ -1,0 +1,1 @@
+"""The folders that Hugging Face Transformers saves, read and written without it."""
