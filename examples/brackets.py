@@ -10,7 +10,7 @@ def depths(brackets):
 
 
 def sample(rng, length):
-    """Uniform strings are seldom balanced, so half of these are, and the others nearly."""
+    """Uniform strings are seldom balanced, so most of these are, and the others nearly."""
     brackets = rng.sample("()" * (length // 2), length)
     if rng.random() < 0.75:  # Starting just after its lowest point balances it.
         start = depths(brackets).index(min(depths(brackets))) + 1

@@ -23,7 +23,7 @@ class Lengths:
     accuracy: dict[int, float]
     """By length, each on up to 200 inputs that were not trained on, if there are any."""
     baseline: dict[int, float]
-    """The accuracy of always giving the answer that is commonest among those inputs."""
+    """The accuracy of always giving the answer that is commonest at that length."""
     trained: list[int]
     """The task's own lengths."""
     obstacle: str
@@ -58,8 +58,10 @@ def measure(run: Run, longest: int | None = None) -> Lengths | None:
                 continue
             obstacle = str(error).partition(";")[0]
             break
-        answers = Counter(map(str, resized.expected(inputs)))
-        baseline[length] = max(answers.values()) / len(inputs)
+        # Not the test inputs, of which a short length may have only one.
+        typical = resized.splits.survey(_INPUTS, "any", length=length).inputs
+        answers = Counter(map(str, resized.expected(typical)))
+        baseline[length] = max(answers.values()) / len(typical)
     return Lengths(accuracy, baseline, trained, obstacle) if accuracy else None
 
 

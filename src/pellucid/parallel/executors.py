@@ -110,9 +110,11 @@ def _local(workers: int, owner: str) -> Iterator[Executor]:
 @contextmanager
 def _dask(address: str, owner: str) -> Iterator[Executor]:
     try:
-        from distributed import Client
+        from distributed import Client, Security
     except ImportError:
         raise missing_extra("--scheduler", "dask") from None
+    if address.startswith("tls://") and not Security().tls_ca_file:
+        raise InputError(f"{address} needs keys; set the DASK_DISTRIBUTED__COMM__TLS variables")
     try:
         client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError):
