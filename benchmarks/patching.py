@@ -20,7 +20,8 @@ os.environ["TQDM_DISABLE"] = "1"
 
 import torch
 from timing import race
-from transformer_lens import HookedTransformer, HookedTransformerConfig, patching
+from transformer_lens import patching
+from transformer_lens.utilities import get_act_name
 
 from pellucid import interp
 from pellucid.formats import transformer_lens
@@ -46,8 +47,18 @@ def twin(model):
         folder = Path(name)
         transformer_lens.write(SimpleNamespace(model=model), folder)
         config = json.loads((folder / "config.json").read_text())
+        weights = torch.load(folder / "model.pt")
+    if version("transformer-lens").startswith("3."):
+        from transformer_lens import HookedTransformer, HookedTransformerConfig
+
         hooked = HookedTransformer(HookedTransformerConfig(**config, device="cpu"))
-        hooked.load_state_dict(torch.load(folder / "model.pt"))
+    else:
+        from transformer_lens import TransformerBridge, TransformerBridgeConfig
+        from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
+
+        hooked = TransformerBridge.boot_native(TransformerBridgeConfig(**config), device="cpu")
+        weights = convert_tl_checkpoint(weights, hooked.cfg)
+    hooked.load_state_dict(weights)
     return hooked.eval()
 
 
@@ -60,7 +71,8 @@ def ours(model, sweep, clean, corrupted, right, wrong):
 def theirs(hooked, sweep, clean, corrupted, right, wrong):
     site, _, run = SWEEPS[sweep]
     rows = torch.arange(len(clean))
-    _, cache = hooked.run_with_cache(clean, names_filter=lambda name: name.endswith(f"hook_{site}"))
+    names = [get_act_name(site, layer) for layer in range(hooked.cfg.n_layers)]
+    _, cache = hooked.run_with_cache(clean, names_filter=names)
     return run(hooked, corrupted, cache, lambda x: (x[rows, -1, right] - x[rows, -1, wrong]).mean())
 
 
@@ -68,7 +80,8 @@ def theirs(hooked, sweep, clean, corrupted, right, wrong):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--sweeps", nargs="+", choices=SWEEPS, default=SWEEPS)
+    seconds, sweeps = vars(parser.parse_args()).values()
     torch.manual_seed(0)
     print(f"TransformerLens {version('transformer-lens')}, {torch.get_num_threads()} threads\n")
     print("| model | prompts | sweep | cells | TransformerLens | Pellucid | ratio | difference |")
@@ -80,7 +93,7 @@ def main():
             clean = torch.randint(TOKENS, (count, LENGTH))
             corrupted = (clean + torch.randint_like(clean, 1, TOKENS)) % TOKENS
             case = (clean, corrupted, *torch.randint(TOKENS, (2, count)))
-            for sweep in SWEEPS:
+            for sweep in sweeps:
                 sides = partial(theirs, hooked, sweep, *case), partial(ours, model, sweep, *case)
                 (slow, fast), (expected, got) = race(sides, seconds, 8 * seconds)
                 print(

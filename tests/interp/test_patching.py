@@ -1,5 +1,7 @@
+import copy
 import itertools
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.testing import assert_close
 from pellucid import interp
 from pellucid.core.errors import InputError
 from pellucid.core.taps import NO_TAP, Cache, Edit
+from pellucid.interp import fused_kernel
 
 METRIC = interp.logit_difference([0, 1, 2, 3, 4], 7)
 
@@ -183,12 +186,47 @@ def test_ragged_prompts_are_swept_as_each_is_alone(model, every_start, last):
     assert_close(together.effect().values, sum(effects) / 3)
 
 
-@pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("activation", ["gelu", "gelu_new", "relu"])
-def test_large_float32_sweeps_equal_the_float64_loop(build, activation, bias):
-    model, metric = build("gpt", activation=activation, bias=bias), interp.logit(3)
-    prompts, others = torch.randint(11, (2, 64, 9))
-    options = {"source": others, "over": "head"}
-    expected = looped(model, prompts, others, "blocks.0.attn.z", ["head"], metric)
-    swept = interp.patch(model.float(), prompts, "0.attn.z", metric, **options)
-    assert_close(swept.values, expected.float(), atol=1e-6, rtol=1e-6)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"activation": "gelu_new", "bias": False, "norm": "rms", "kv_heads": 2},
+        {"activation": "relu", "norm": "none"},
+        {"d_mlp": 0, "d_head": 8},
+    ],
+)
+def test_fused_sweeps_equal_the_float64_loop(build, monkeypatch, settings):
+    monkeypatch.setattr("pellucid.interp.fused._LARGE_SWEEP", 0)
+    monkeypatch.setattr("pellucid.kernels.compilation.thread_count", lambda: 1)
+    monkeypatch.setattr(fused_kernel, "fill", filling := Mock(wraps=fused_kernel.fill))
+    exact = build("gpt", **settings)
+    model, (prompts, others) = copy.deepcopy(exact).float(), torch.randint(11, (2, 5, 9))
+    for row, shared in enumerate([1, 9, 4, 8, 2]):
+        others[row, :shared] = prompts[row, :shared]
+    for site, over, metric in [
+        ("attn.z", "head", METRIC),
+        ("resid_pre", "position", METRIC),
+        ("attn.v", "position", interp.log_probability(3, position=-3)),
+        ("attn_out", "position", lambda logits: logits.square().mean((1, 2))),
+    ]:
+        swept = interp.patch(model, prompts, site, metric, source=others, over=over)
+        for layer, row in enumerate(swept.values):
+            expected = looped(exact, prompts, others, f"blocks.{layer}.{site}", [over], metric)
+            assert_close(row, expected.float(), atol=1e-5, rtol=2e-5)
+    assert filling.called
+
+
+def test_a_sweep_keeps_the_hooks_of_its_model(gpt, prompts, others):
+    gpt.blocks[1].register_forward_hook(lambda block, inputs, stream: stream.flip(1))
+    swept = interp.patch(gpt, prompts, "0.attn.z", METRIC, source=others, over="head")
+    assert_close(swept.values, looped(gpt, prompts, others, "blocks.0.attn.z", ["head"]))
+
+
+@pytest.mark.parametrize("metric", [METRIC, interp.logit(9, -2), interp.log_probability(4)])
+def test_unembedding_only_what_the_metric_reads(model, prompts, others, metric, monkeypatch):
+    monkeypatch.setattr("pellucid.interp.patching._MANY_OUTPUTS", 0)
+    swept = interp.patch(model, prompts, "1.resid_pre", metric, source=others, over="position")
+    expected = looped(model, prompts, others, "blocks.1.resid_pre", ["position"], metric)
+    assert_close(swept.values, expected)
+    with pytest.raises(InputError, match="from 0 to 10"):
+        interp.patch(model, prompts, "1.resid_pre", interp.logit(11), source=others)

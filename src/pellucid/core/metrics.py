@@ -56,6 +56,18 @@ class Metric:
             )
         return tensors
 
+    def narrowed(self, outputs: int) -> "tuple[Tensor | None, Metric]":
+        """Which of so many outputs it reads, if it is known to read no others, and the metric for
+        the logits of just those."""
+        if self.score not in (_pick, _difference):
+            return None, self
+        read = torch.cat([tokens.flatten().long().cpu() for tokens in self.data]).unique()
+        if not len(read) or read[0] < 0 or read[-1] >= outputs:  # Scoring will say what is wrong.
+            return None, self
+        narrow = copy.copy(self)
+        narrow._data = [torch.searchsorted(read, x.long().cpu().contiguous()) for x in self.data]
+        return read, narrow
+
     def __call__(self, logits: Tensor) -> Tensor:
         return self.on(Chunk.whole(logits), logits)
 
@@ -63,6 +75,8 @@ class Metric:
         """The scores of a chunk's logits, or of several copies of them, one after another."""
         copies, what = logits.shape[0] // len(chunk), f"the {self.name}"
         data = [repeat(chunk.share_of(x, what), copies).to(logits.device) for x in self.data]
+        if self.last and logits.ndim == 2:  # A classifier's, which have no axis of positions.
+            logits = logits[:, None]
         if self.last and self.last > logits.shape[1]:
             raise InputError(f"the {self.name} reads position -{self.last}; give longer prompts")
         logits = logits[:, -self.last :] if self.last else logits

@@ -1,7 +1,7 @@
 """How the change to one site, on one chunk of prompts, is divided among a sweep's cells."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -9,7 +9,10 @@ from torch import Tensor
 from pellucid.interp.labelled import Index
 from pellucid.interp.naming import Site, region, spread
 from pellucid.interp.partners import fitted
-from pellucid.interp.replay import Change
+
+Change = Callable[[Sequence[int]], Tensor]
+"""Given the shape of an activation, perhaps of its final positions only, what to add to it in
+each copy: `(copies, batch, ...)`."""
 
 
 class Cells:
@@ -19,6 +22,7 @@ class Cells:
         """There is a cell for each place along `dims`. All are narrowed by `where`."""
         name, axes, self.dims = site.name, site.axes, dims
         self.shape = [old.shape[dim] for dim in self.dims]
+        self.count = math.prod(self.shape)
         self.time = next((axes.index(a) for a in ("position", "query") if a in axes), None)
         self.change = fitted(name, new, old) - old
         if name.endswith("attn_scores"):
@@ -38,12 +42,12 @@ class Cells:
         length = self.change.shape[self.time] if self.time else 1
         times = spread(torch.arange(length, device=changed.device), [self.time or 0], changed.ndim)
         front = torch.where(changed, times, length).movedim(self.dims, list(range(len(self.dims))))
-        first = front.reshape(math.prod(self.shape), -1).amin(1).tolist()
+        first = front.reshape(self.count, -1).amin(1).tolist()
         return [time if time < length else None for time in first]
 
     def changing(self, cells: Tensor) -> Change:
         """The change to each of these cells, in a copy of its own."""
-        numbers = torch.arange(math.prod(self.shape), device=cells.device).view(self.shape)
+        numbers = torch.arange(self.count, device=cells.device).view(self.shape)
         ndim = self.change.ndim
         chosen = spread(numbers, self.dims, ndim) == cells.view(-1, *[1] * ndim)
 

@@ -159,7 +159,8 @@ class EditedModel(Derived):
 
     @torch.no_grad()
     def read(self, chunk: Chunk, names: Iterable[str], tap: Tap = NO_TAP) -> dict[str, Tensor]:
-        """These sites' activations, after `tap`. They are zero at any skipped positions."""
+        """These sites' activations, after `tap`. At skipped positions they are zero, or if they
+        are the logits, absent."""
         # Each of a stack's sites fires once, so its pass can end when all have.
         reader = _Reader(names, chunk.length if self.stack else None)
         with suppress(_AllRead):
@@ -251,7 +252,7 @@ class _Reader(Tap):
         if self.length is None:
             return value
         time = axis_of(axes, "position", name)
-        if skipped := self.length - value.shape[time]:
+        if name != LOGITS and (skipped := self.length - value.shape[time]):
             self.values[name] = F.pad(value, (0, 0) * (value.ndim - time - 1) + (skipped, 0))
         if len(self.values) == len(self.names):
             raise _AllRead

@@ -1,7 +1,6 @@
 """Activation patching, swept over any axes, and its first-order estimate."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -14,10 +13,15 @@ from pellucid.core.taps import Axes
 from pellucid.interp.cells import Cells
 from pellucid.interp.changes import Rewriting
 from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
+from pellucid.interp.fused import FusedReplay
 from pellucid.interp.labelled import Index, Labelled
 from pellucid.interp.naming import LOGITS, Sites, axis_of, corner, find, stacked
 from pellucid.interp.replay import Replay, Rerun
 from pellucid.interp.sources import Source, SourceLike
+from pellucid.models.guest import evaluating
+
+# Past this many outputs, it pays to compute only those that the metric reads.
+_MANY_OUTPUTS = 1024
 
 
 @torch.no_grad()
@@ -36,9 +40,19 @@ def patch(
 ) -> Labelled:
     """The metric when one cell at a time takes its activation from `source`.
 
-    There is a cell for each matching site and each place along the axes in `over`; `where`
-    narrows them all. `source` is as for `ablate`, with the prompts themselves as the default
-    `reference`. The metric is averaged over the prompts, unless `over` has `"batch"`.
+    There is a cell for each matching site and each place along the axes in `over`.
+
+    Args:
+        model: A run, a module or an edited model.
+        prompts: What the model reads.
+        site: A site's name, a pattern, or a list of them.
+        metric: What to measure. It is averaged over the prompts, unless `over` has `"batch"`.
+        source: Where the new activation comes from, as for `ablate`.
+        over: The axes to sweep, such as `"head position"`.
+        reference: The prompts for `"mean"` and `"resample"`, if not the prompts themselves.
+        seed: Decides, with each prompt, which reference prompt it is resampled from.
+        budget: The bytes that the sweep may use. Prompts are run in chunks that fit.
+        where: Narrows every cell to these places, such as `position=-1`.
     """
     sweep = _Sweep(model, prompts, site, metric, over, where, source, reference, seed, budget)
     subject, sites, names = sweep.subject, sweep.sites, sweep.names
@@ -47,12 +61,14 @@ def patch(
     held += 3 * sum(sites[name].bytes for name in names)
     largest = max(names, key=lambda name: sites[name].bytes)
     rows = sweep.rows_at_once(held + 2 * pass_bytes(sites, [largest]))
-    replays = Replay.serves(subject, names)
+    replay, outputs = _replay_for(sweep), None
+    if replay and (count := sites[LOGITS].shape[-1]) > _MANY_OUTPUTS:
+        outputs, sweep.metric = sweep.metric.narrowed(count)
     # Another module may keep what it computes, and what inference mode makes cannot be trained on.
-    with torch.inference_mode(subject.stack is not None), torch.no_grad():
+    with torch.inference_mode(bool(replay)), torch.no_grad(), evaluating(subject.module):
         for chunk in sweep.prompts.chunks(rows):
             source, last = sweep.source, sweep.metric.last
-            runner = Replay(source, chunk, last) if replays else Rerun(source, chunk)
+            runner = replay(source, chunk, last, outputs) if replay else Rerun(source, chunk)
             _patch_chunk(sweep, runner, rows)
             del runner  # Before the next chunk's is made.
     return sweep.result(sweep.source.verb)
@@ -71,7 +87,10 @@ def attribution_patch(
     budget: float = BUDGET,
     **where: Index,
 ) -> Labelled:
-    """An estimate of `patch` for all its cells at once: the change times the metric's gradient."""
+    """An estimate of `patch` for all its cells at once: the change times the metric's gradient.
+
+    Its arguments are those of `patch`.
+    """
     sweep = _Sweep(model, prompts, site, metric, over, where, source, reference, seed, budget)
     # A backward pass keeps every layer, and Mamba's readable path keeps each state many times.
     for chunk in sweep.prompts.chunks(
@@ -158,27 +177,37 @@ class _Sweep:
         return stacked(results, self.patterns, f"The {self.metric.name} with {sites} {how}")
 
 
+def _replay_for(sweep: _Sweep) -> type[Replay] | None:
+    """The fastest way to spare a sweep some of its work, if any applies."""
+    stack, prompts = sweep.subject.stack, sweep.prompts
+    if stack is None or not Replay.serves(sweep.subject, sweep.names):
+        return None
+    cells = sum(math.prod(effect.shape[1:]) for effect in sweep.effects.values())
+    tokens, length = cells * int(prompts.lengths.sum()), prompts.longest.length
+    return FusedReplay if FusedReplay.suits(stack, length, tokens) else Replay
+
+
 def _patch_chunk(sweep: _Sweep, runner: Rerun, rows: int) -> None:
     chunk, metric, new = runner.chunk, sweep.metric, runner.new
     baselines = metric.on(chunk, runner.values[LOGITS])
     # A submodule that runs once for each position has fewer sites on a short prompt.
     names = [name for name in sweep.names if name in runner.values]
     cells = {name: sweep.cells(name, runner.values[name], new[name]) for name in names}
-    waiting: dict[tuple[int, str], list[int]] = defaultdict(list)
+    passes = []
     for name in names:
-        count = math.prod(cells[name].shape)
-        stride = runner.stride(name, count)
-        # Looking for cells that change nothing pays only if the passes are not small anyway.
-        small = stride is not None and stride >= chunk.length
-        for cell, start in enumerate([0] * count if small else cells[name].starts()):
-            if start is not None:
-                waiting[start - start % stride if stride else 0, name].append(cell)
+        starts = enumerate(runner.starts(cells[name], name))
+        waiting = sorted((start, cell) for cell, start in starts if start is not None)
+        while waiting:
+            count = runner.together([start for start, _ in waiting[:rows]], rows)
+            firsts, numbers = zip(*waiting[:count], strict=True)
+            passes.append((name, firsts, numbers))
+            del waiting[:count]
 
-    scores = {name: baselines.repeat(math.prod(cells[name].shape), 1) for name in names}
-    for (start, name), group in sorted(waiting.items()):
-        for some in torch.tensor(group, device=baselines.device).split(max(1, rows // len(chunk))):
-            logits = runner.logits(name, cells[name].changing(some), len(some), start)
-            scores[name][some] = metric.on(chunk, logits).view(len(some), -1)
+    scores = {name: baselines.repeat(cells[name].count, 1) for name in names}
+    for name, firsts, numbers in sorted(passes, key=lambda one: one[1][0]):
+        some = torch.tensor(numbers, device=baselines.device)
+        logits = runner.logits(name, cells[name].changing(some), firsts)
+        scores[name][some] = metric.on(chunk, logits).view(len(some), -1)
     effects = {n: (s - baselines).T.reshape(-1, *cells[n].shape) for n, s in scores.items()}
     sweep.add(chunk, baselines, effects)
 

@@ -6,28 +6,30 @@ depth or in time. `Replay` keeps the first run's streams, keys and values, and s
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pellucid.core.prompts import Chunk, repeat
 from pellucid.core.taps import NO_TAP, Axes, Tap
+from pellucid.interp.cells import Cells, Change
 from pellucid.interp.changes import Rewriting
 from pellucid.interp.edited import EditedModel
 from pellucid.interp.naming import LOGITS, split
 from pellucid.interp.parts import blocks
 from pellucid.interp.sources import Source
-from pellucid.layers import MLP, Block, Memory
+from pellucid.layers import Memory
 from pellucid.layers.linear import linear
-from pellucid.models.guest import evaluating
+from pellucid.models.guest import is_plain_stack
 
-Change = Callable[[Sequence[int]], Tensor]
-"""Given the shape of an activation, perhaps of its final positions only, what to add to it in
-each copy: `(copies, batch, ...)`."""
-
+_STREAMS = ("resid_pre", "resid_mid", "resid_post")
 # A change at one of these sites reaches the stream through a linear map: the map, and the stream
 # that it adds to. Nothing before that point needs to be run again.
 _SHORTCUTS: dict[str, tuple[Callable[[Any, Tensor], Tensor], str]] = {
@@ -43,39 +45,42 @@ _SHORTCUTS: dict[str, tuple[Callable[[Any, Tensor], Tensor], str]] = {
 # since below that a pass costs much the same whatever its size.
 _SMALL_PASS = 2**18
 
-_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-_FUSED = {"gelu": ("gelu", "none"), "gelu_new": ("gelu", "tanh"), "relu": ("relu", "")}
-_LARGE_STREAM = 2**15
-
 
 class Rerun:
     """One whole pass for each batch of copies."""
 
     def __init__(self, source: Source, chunk: Chunk, kept: Sequence[str] = ()) -> None:
-        self.subject, self.chunk = source.subject, chunk
+        self.source, self.chunk = source, chunk
         self.values, self.new = source.beside(chunk, [*kept, LOGITS])
 
-    def stride(self, site: str, cells: int) -> int | None:
-        """Passes that change this site start at multiples of this position, or at 0."""
-        return None
+    def starts(self, cells: Cells, site: str) -> list[int | None]:
+        """The position that each cell's pass starts from; None for a cell that changes nothing."""
+        return [None if start is None else 0 for start in cells.starts()]
 
-    def logits(self, site: str, change: Change, copies: int, start: int) -> Tensor:
-        """The output for each copy, given that nothing changes before `start`."""
-        return self.subject.run(self.chunk.repeat(copies), _tap(site, change))
+    def together(self, starts: Sequence[int], rows: int) -> int:
+        """How many of the cells with these starts, which ascend, make up the next pass."""
+        return min(bisect_right(starts, starts[0]), max(1, rows // len(self.chunk)))
+
+    def logits(self, site: str, change: Change, starts: Sequence[int]) -> Tensor:
+        """The output for each copy, given that nothing in it changes before its start."""
+        return self.source.subject.run(self.chunk.repeat(len(starts)), _tap(site, change))
 
 
 class Replay(Rerun):
-    """For the sites inside an unedited stack's blocks. `start` must not fall between calls."""
+    """For the sites inside an unedited stack's blocks. Starts must not fall between calls."""
 
-    KEEPS = ("resid_pre", "resid_mid", "resid_post", "attn.k", "attn.v")
+    KEEPS = (*_STREAMS, "attn.k", "attn.v")
 
     @staticmethod
     def serves(subject: EditedModel, sites: Sequence[str]) -> bool:
         inside = all(split(site)[0] is not None for site in sites)
-        return subject.stack is not None and not subject.changes and inside
+        return inside and not subject.changes and is_plain_stack(subject.module)
 
-    def __init__(self, source: Source, chunk: Chunk, last: int | None) -> None:
-        """Only the `last` positions' logits will be read."""
+    def __init__(
+        self, source: Source, chunk: Chunk, last: int | None, outputs: Tensor | None
+    ) -> None:
+        """Only the logits at the `last` positions will be read, and only those of `outputs`."""
+        self.outputs = outputs
         self.stack = source.subject.require_stack("replaying")
         self.blocks, self.last = blocks(self.stack), last
         self.final = len(self.blocks) - 1
@@ -84,42 +89,58 @@ class Replay(Rerun):
         for layer in range(len(self.blocks)):
             kept += [f"blocks.{layer}.{kind}" for kind in self._remembered(layer)]
         super().__init__(source, replace(chunk, last=last), kept)
+        if outputs is not None:
+            self.values[LOGITS] = self.values[LOGITS][..., outputs]
 
-    def stride(self, site: str, cells: int) -> int | None:
+    def starts(self, cells: Cells, site: str) -> list[int | None]:
+        stride, count = self._stride(site, cells.count), cells.count
+        if stride >= self.chunk.length:  # Looking would take longer than it could save.
+            return [0] * count
+        earliest = min(int(self.agreement.min()), self.chunk.length - 1)
+        return [x if x is None else max(x, earliest) // stride * stride for x in cells.starts()]
+
+    @cached_property
+    def agreement(self) -> NDArray[np.int64]:
+        """How many tokens each prompt shares with its source. Only rounding differs in those."""
+        return self.source.agreement(self.chunk)
+
+    def _stride(self, site: str, cells: int) -> int:
+        """Passes that change this site start at multiples of this position."""
         tokens = len(self.chunk) * max(self.chunk.length, cells)
         stride = math.ceil(_SMALL_PASS / (tokens * self.stack.settings.d_model))
         return self.chunk.length if self._reads_whole_stream(split(site)[0] or 0) else stride
 
-    def logits(self, site: str, change: Change, copies: int, start: int) -> Tensor:
-        with evaluating(self.stack):
-            x = self._stream(site, change, copies, start)
-            logits = self.stack.read_out(x)
+    def logits(self, site: str, change: Change, starts: Sequence[int]) -> Tensor:
+        x, half = self._changed(site, change, len(starts), starts[0])
+        logits = self.stack.read_out(self._finish(x, half, starts), outputs=self.outputs)
         if logits.shape[1] >= (self.last or self.chunk.length):
             return logits
         earlier = self.values[LOGITS][:, -(self.last or 0) : -logits.shape[1]]
-        return torch.cat([repeat(earlier, copies), logits], 1)
+        return torch.cat([repeat(earlier, len(starts)), logits], 1)
 
-    def _stream(self, site: str, change: Change, copies: int, start: int) -> Tensor:
-        """The final residual stream, from `start` or later."""
+    def _changed(self, site: str, change: Change, copies: int, start: int) -> tuple[Tensor, int]:
+        """The first stream that the change reaches, from `start` or later, and the number of the
+        half of a block that reads it: 0 for the first mixer, 1 for the first MLP, and so on."""
         layer, kind = split(site)
         assert layer is not None
-        block, entry, tap = self.blocks[layer], self._entry(site), NO_TAP
+        block, entry = self.blocks[layer], self._entry(site)
         stream = split(entry)[1]
-        if stream != "resid_pre" and layer == self.final and self.last:
+        half = 2 * layer + _STREAMS.index(stream)
+        if half > 2 * self.final and self.last:
             start = max(start, self.chunk.length - self.last)
         x = self.values[entry][:, start:]
         if kind == stream or kind in _SHORTCUTS:
             added = change(self.values[site][:, start:].shape)
             written = added if kind == stream else _SHORTCUTS[kind][0](block, added)
-            x = written.add_(x).flatten(0, 1)
-        else:
-            x, tap = repeat(x, copies), _tap(site, change).scope(f"blocks.{layer}")
-        if stream == "resid_pre":
-            x = self._mix(layer, x, start, tap)
-        if stream != "resid_post":
-            x = _feed(block, x) if tap is NO_TAP else block.feed(x, tap=tap)
-        for later in range(layer + 1, len(self.blocks)):
-            x = _feed(self.blocks[later], self._mix(later, x, start))
+            return written.add_(x).flatten(0, 1), half
+        x, tap = repeat(x, copies), _tap(site, change).scope(f"blocks.{layer}")
+        return block.feed(x, tap=tap) if half % 2 else self._mix(layer, x, start, tap), half + 1
+
+    def _finish(self, x: Tensor, half: int, starts: Sequence[int]) -> Tensor:
+        """The final stream, given the one that this half of a block reads."""
+        for step in range(half, 2 * len(self.blocks)):
+            layer, is_mlp = divmod(step, 2)
+            x = self.blocks[layer].feed(x) if is_mlp else self._mix(layer, x, starts[0])
         return x
 
     def _entry(self, site: str) -> str:
@@ -165,19 +186,6 @@ class Replay(Rerun):
             self.blocks[layer].mix(stream[:, memory.length :], memory=memory)
             memory.length = stream.shape[1]
         return next(iter(memory.kept.values()))
-
-
-def _feed(block: Block, x: Tensor) -> Tensor:
-    """`block.feed`. Where it pays, oneDNN applies the activation as it finishes each product."""
-    mlp = block.mlp
-    fusable = isinstance(mlp, MLP) and mlp.activation in _FUSED and x.numel() >= _LARGE_STREAM
-    if not (fusable and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32):
-        return block.feed(x)
-    assert isinstance(mlp, MLP)
-    name, variant = _FUSED[mlp.activation]
-    weights = mlp.W_in.weight, mlp.W_in.bias
-    hidden = torch.ops.mkldnn._linear_pointwise(block.ln2(x), *weights, name, [], variant)
-    return mlp.W_out(hidden).add_(x)
 
 
 def _tap(site: str, change: Change) -> Rewriting:

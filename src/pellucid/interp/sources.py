@@ -6,6 +6,7 @@ from typing import Literal, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pellucid.core.errors import InputError, unknown
@@ -79,6 +80,12 @@ class Source:
         both = self.subject.read(replace(chunk, inputs=inputs, rows=np.tile(chunk.rows, 2)), names)
         new = {name: both[name][size:] for name in self.names if name in both}
         return {name: x[:size] for name, x in both.items()}, new
+
+    def agreement(self, chunk: Chunk) -> NDArray[np.int64]:
+        """How many tokens at the start of each prompt are those of the one that it draws on."""
+        if self.kind in ("zero", "mean"):
+            return np.zeros(len(chunk), np.int64)
+        return (chunk.inputs == self._partners(chunk).inputs).cumprod(1).sum(1).cpu().numpy()
 
     def change(self, places: Mapping[str, Where]) -> Change:
         """The edit that puts the new values in at these places."""

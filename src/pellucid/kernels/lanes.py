@@ -89,6 +89,7 @@ splat = _operation(lambda _, x: x)
 exp2 = _operation(emit_exp2)
 maximum = _operation(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
 absolute = _operation(lambda b, x: _call(b, f"llvm.fabs.v{LANES}f32", _FLOATS, x))
+square_root = _operation(lambda b, x: _call(b, f"llvm.sqrt.v{LANES}f32", _FLOATS, x))
 multiply_add = _operation(lambda b, *xyz: _call(b, f"llvm.fmuladd.v{LANES}f32", _FLOATS, *xyz))
 
 

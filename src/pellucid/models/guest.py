@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from torch.nn.modules import module as every_module
 
 from pellucid.core.errors import InputError
-from pellucid.core.run import is_hooked
 from pellucid.core.task import Model
 from pellucid.models.stack import Stack
 
@@ -34,16 +33,18 @@ class Derived(ABC):
 
 def is_plain(model: nn.Module) -> bool:
     """Whether a model is Pellucid's, and computes what its weights say with no code of a user's."""
-    if is_hooked(model) or not type(model).__module__.startswith("pellucid."):
-        return False
-    parts = model.modules()
-    return all(
-        type(p).__module__.startswith(_OWN_PARTS) and "forward" not in vars(p) for p in parts
-    )
+    return type(model).__module__.startswith("pellucid.") and all(map(_is_own, model.modules()))
 
 
 def is_plain_stack(model: Model) -> bool:
-    return type(model) is Stack and is_plain(model) and all(a.causal for a in model.attentions())
+    return type(model) is Stack and all(
+        _is_own(part) and vars(part).get("causal", True) for part in model.modules()
+    )
+
+
+def _is_own(part: nn.Module) -> bool:
+    altered = part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)
+    return not altered and type(part).__module__.startswith(_OWN_PARTS)
 
 
 def is_causal(model: Model) -> bool:

@@ -198,9 +198,14 @@ class Stack(nn.Module):
             memory.length, memory.kept = stop, draft.kept
         return logits
 
-    def read_out(self, x: Tensor, *, tap: Tap = NO_TAP) -> Tensor:
-        """The logits of a residual stream."""
-        logits = self.unembed(self.ln_final(x, tap=tap.scope("ln_final")))
+    def read_out(self, x: Tensor, *, tap: Tap = NO_TAP, outputs: Tensor | None = None) -> Tensor:
+        """The logits of a residual stream: all of them, or those of these `outputs`."""
+        x = self.ln_final(x, tap=tap.scope("ln_final"))
+        if outputs is None:
+            logits = self.unembed(x)
+        else:
+            bias = None if self.unembed.bias is None else self.unembed.bias[outputs]
+            logits = F.linear(x, self.unembed.weight[outputs], bias)
         if not self.settings.saturating:
             return logits
         return F.logsigmoid(logits.to(self.unembed.weight.dtype))  # Not in autocast's precision.
