@@ -8,6 +8,7 @@ ARCHITECTURES = {
     "attention-only": {"layers": 2},
     "gpt": {"layers": 3, "d_mlp": 24, "norm": "layer", "bias": True},
     "mamba": {"layers": 2, "mixers": ("mamba",), "norm": "rms", "positions": "none"},
+    "gru": {"layers": 2, "mixers": ("gru", "attention"), "norm": "layer"},
     "jamba": {
         "layers": 3,
         "mixers": ("mamba", "attention"),

@@ -17,7 +17,8 @@ JAMBA = {
     **{"mixers": "mamba,attention", "norm": "rms", "inner_norms": True, "kv_heads": 2},
     **{"d_mlp": 16, "activation": "swiglu", "experts": 4, "expert_period": 2},
 }
-KINDS = {"attention-only": {}, "gpt": GPT, "mamba": MAMBA, "jamba": JAMBA}
+GRU = {"mixers": "gru,attention", "norm": "layer", "d_mlp": 16}
+KINDS = {"attention-only": {}, "gpt": GPT, "mamba": MAMBA, "jamba": JAMBA, "gru": GRU}
 
 
 def build(**settings):
@@ -161,7 +162,7 @@ def test_the_balance_loss_is_added_for_training(tokens):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"mixers": "lstm"}, "'attention' or 'mamba'"),
+        ({"mixers": "lstm"}, "'mamba' or 'gru'"),
         ({"mixers": "mamba,attention", "layers": 1}, "2 layers"),
         ({"experts": 4}, "d_mlp"),
         ({"experts": 2, "d_mlp": 8, "experts_per_token": 3}, "experts_per_token"),

@@ -30,6 +30,17 @@ def test_the_laptop_recipes_are_of_one_size():
     assert max(sizes) < 1.12 * min(sizes) < 2e6
 
 
+def test_the_each_target_is_the_yes_no_loss_alone():
+    recipe = STUDY.recipe("default").override({"model.d_model": 8, "model.layers": 1})
+    plain, both, each = (
+        recipe.task.replace(**changes).build()
+        for changes in ({"yes_no": 0}, {"yes_no": 1}, {"target": "each"})
+    )
+    model, batch = recipe.new_model(plain, 0), plain.sample(3, np.random.default_rng(0), 0)
+    expected = both.loss(model, batch) - plain.loss(model, batch)
+    assert each.loss(model, batch).item() == pytest.approx(expected.item(), rel=1e-4)
+
+
 def test_the_yes_no_loss_is_binary_cross_entropy_before_saturation():
     settings = STUDY.recipe("default").task
     plain, both = (settings.replace(yes_no=weight).build() for weight in (0, 0.5))

@@ -116,6 +116,14 @@ class ReadsText(Protocol):
 
 
 @runtime_checkable
+class Composite(Tokenized, Protocol):
+    """A task whose tokens have parts in common, as two chess moves may start on one square."""
+
+    def parts_of(self, token: str) -> Sequence[str]:
+        """The names of a token's parts. No two tokens may have all the same."""
+
+
+@runtime_checkable
 class Reviewing(Protocol):
     """A task that can tell when training has reached its goal, or never will."""
 

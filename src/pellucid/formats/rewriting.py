@@ -38,12 +38,20 @@ class Draft:
                 f"the model has a part of yours, which {library} cannot build; make its change in "
                 "the weights"
             )
+        if "gru" in model.settings.mixers:
+            raise InputError(
+                f"{library} has no layer like this model's GRU; its weights are in its run's "
+                "weights.safetensors"
+            )
         # By attribute, as a table that is built from parts is stored as those parts.
         weights = {x: t for x, t in model.state_dict().items() if ".parametrizations." not in x}
         weights["embed.weight"] = model.embed.weight
         weights["unembed.weight"] = model.unembed.weight
+        if model.pos_embed is not None:
+            weights["pos_embed.weight"] = model.pos_embed.weight
         plain = {name: tensor.detach().cpu().float() for name, tensor in weights.items()}
-        draft = cls(model.settings.replace(context=model.context, saturating=False), plain)
+        ordinary = {"saturating": False, "composed": False, "position_period": 0, "output_bias": 0}
+        draft = cls(model.settings.replace(context=model.context, **ordinary), plain)
         if not model.settings.saturating:
             return draft
         return draft.noting(

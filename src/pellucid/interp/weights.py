@@ -9,7 +9,7 @@ from pellucid.interp.edited import EditedModel, ModelLike
 from pellucid.interp.labelled import Labelled
 from pellucid.interp.naming import find, split, stacked
 from pellucid.interp.parts import blocks
-from pellucid.layers import MLP, Block, MultiHeadAttention, Norm
+from pellucid.layers import MLP, Block, GRUMixer, MambaMixer, MultiHeadAttention, Norm
 from pellucid.models.stack import Stack
 
 _View = tuple[str, Tensor | None, str]
@@ -77,7 +77,12 @@ def _block_views(block: Block) -> Iterator[_View]:
     yield from _norm_views("ln1", block.ln1)
     if block.attn is not None:
         yield from _attention_views(block.attn)
-    if block.ssm is not None:
+    if isinstance(gru := block.ssm, GRUMixer):
+        for name, layer in (("update", gru.W_update), ("in", gru.W_in), ("gate", gru.W_gate)):
+            yield f"ssm.W_{name}", layer.weight.T, "d_model channel"
+            yield f"ssm.b_{name}", layer.bias, "channel"
+        yield "ssm.W_out", gru.W_out.weight.T, "channel d_model"
+    if isinstance(block.ssm, MambaMixer):
         yield "ssm.W_in", block.ssm.W_in.weight.T, "d_model channel"
         yield "ssm.W_gate", block.ssm.W_gate.weight.T, "d_model channel"
         yield "ssm.conv", block.ssm.conv.weight[:, 0], "channel offset"

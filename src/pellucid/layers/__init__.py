@@ -2,6 +2,7 @@
 
 from pellucid.layers.attention import MultiHeadAttention
 from pellucid.layers.block import Block, Norm
+from pellucid.layers.gru import GRUMixer
 from pellucid.layers.linear import Linear
 from pellucid.layers.mamba import MambaMixer
 from pellucid.layers.memory import Memory
@@ -11,6 +12,7 @@ __all__ = [
     "MLP",
     "Block",
     "Experts",
+    "GRUMixer",
     "Linear",
     "MambaMixer",
     "Memory",

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.attention import MultiHeadAttention
+from pellucid.layers.gru import GRUMixer
 from pellucid.layers.mamba import MambaMixer
 from pellucid.layers.memory import Memory
 from pellucid.layers.mlp import MLP, Experts
@@ -45,13 +46,13 @@ class Norm(nn.Module):
 class Block(nn.Module):
     """A mixer, then an MLP if there is one, each added to the residual stream.
 
-    The mixer is `attn` if it is attention and `ssm` if it is Mamba; the other is None.
+    The mixer is `attn` if it is attention and `ssm` if it is Mamba or a GRU; the other is None.
     """
 
     def __init__(
         self,
         d_model: int,
-        mixer: MultiHeadAttention | MambaMixer,
+        mixer: MultiHeadAttention | MambaMixer | GRUMixer,
         mlp: MLP | Experts | None = None,
         norm: NormKind = "layer",
         dropout: float = 0.0,
@@ -60,7 +61,7 @@ class Block(nn.Module):
         super().__init__()
         self.ln1 = Norm(d_model, norm, eps)
         self.attn = mixer if isinstance(mixer, MultiHeadAttention) else None
-        self.ssm = mixer if isinstance(mixer, MambaMixer) else None
+        self.ssm = mixer if isinstance(mixer, MambaMixer | GRUMixer) else None
         self.ln2 = Norm(d_model, norm if mlp else "none", eps)
         self.mlp = mlp
         self.dropout = dropout

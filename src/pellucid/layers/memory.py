@@ -17,7 +17,8 @@ class Memory:
     length: int = 0
     """How many positions a stack has read."""
     kept: dict[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)
-    """Attention's keys and values; Mamba's last inputs to its convolution, and its state."""
+    """Attention's keys and values; Mamba's last inputs to its convolution, and its state.
+    A GRU has only the state."""
 
     def copy(self) -> "Memory":
         """A memory from which to try another continuation. It shares the tensors."""

@@ -14,12 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as every_module
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from pellucid.core.errors import InputError
 from pellucid.core.task import Model
 from pellucid.models.stack import Stack
 
-_OWN_PARTS = ("pellucid.", "torch.nn.modules.")
+_OWN_PARTS = ("pellucid.", "torch.nn.modules.", "torch.nn.utils.parametrize")
 
 
 class Derived(ABC):
@@ -44,7 +45,7 @@ def is_plain_stack(model: Model) -> bool:
 
 def _is_own(part: nn.Module) -> bool:
     altered = part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)
-    return not altered and type(part).__module__.startswith(_OWN_PARTS)
+    return not altered and type_before_parametrizations(part).__module__.startswith(_OWN_PARTS)
 
 
 def is_causal(model: Model) -> bool:

@@ -55,7 +55,9 @@ class Optimizer:
         self.muon = hidden_matrices(model) if settings.optimizer == "muon" else set()
         # Decay is for the weights of layers, not for gains, biases or a layer's own constants.
         self.decayed = {
-            name for name, p in self.parameters.items() if p.ndim > 1 and name.endswith("weight")
+            name
+            for name, p in self.parameters.items()
+            if p.ndim > 1 and name.endswith(("weight", "weight.original"))
         }
         self.state: dict[str, Tensor] = {}
         for name, parameter in self.parameters.items():

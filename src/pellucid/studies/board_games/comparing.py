@@ -90,7 +90,7 @@ def _row(name: str, run: Run, probed: Probed) -> list[object]:
         name,
         run.parameters,
         int(history[-1]["examples"]) if history else None,
-        "all legal" if task_of(run).settings.target == "legal" else "the one played",
+        "the one played" if task_of(run).settings.target == "next" else "all legal",
         hardware(run.record.machines),
         probed.best.games,
         f"{probed.best.cell_accuracy:.2%}",

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
@@ -28,8 +29,9 @@ _AT_ONCE = 10_000
 
 
 class GameSettings(TaskSettings):
-    target: Literal["legal", "next"] = "legal"
-    """What to predict: every legal move equally, or the move that was played next."""
+    target: Literal["legal", "next", "each"] = "legal"
+    """What to predict: every legal move equally, the move that was played next, or of each move
+    whether it is legal. That last is the `yes_no` loss alone, which is quicker among many moves."""
     yes_no: float = Field(0.0, ge=0, le=1000)
     """With the `legal` target, the weight of a further loss: is each move legal, or not?
 
@@ -100,6 +102,10 @@ class GameTask(Task):
         }
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
+        if self.settings.target == "each":
+            scores, truth = model(batch["tokens"], saturate=False).float(), batch["legal"]
+            each = F.binary_cross_entropy_with_logits(scores, truth.float(), reduction="none")
+            return (each.sum(-1) * truth.any(-1)).mean()
         logits = model(batch["tokens"]).float()
         legal = batch["legal"].float()
         counts = legal.sum(-1)

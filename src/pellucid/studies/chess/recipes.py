@@ -1,20 +1,8 @@
 """The recipe, for a CPU."""
 
-from pydantic import Field
-
 from pellucid.core.recipe import Recipe, TrainSettings
 from pellucid.models.stack import StackSettings
-from pellucid.studies.board_games.task import GameSettings, GameTask
-
-
-class ChessSettings(GameSettings):
-    context: int = Field(80, ge=1, le=1024)
-    """How many moves of a game the model reads, counting each side's apart."""
-
-    def build(self) -> GameTask:
-        from pellucid.games.chess import CHESS  # Listing the study must not need its extra.
-
-        return GameTask(CHESS, self)
+from pellucid.studies.chess.task import ChessSettings
 
 
 def default() -> Recipe:
