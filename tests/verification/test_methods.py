@@ -137,10 +137,10 @@ def test_finding_nothing_is_not_verification(cli):
 
 def test_a_domain_too_large_to_enumerate_is_searched_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr("pellucid.verification.search.TRIES", 300)
-    run = pellucid.train("max-1digit", out=tmp_path, steps=0, settings={"task.length": 20})
+    run = pellucid.train("max-2digit", out=tmp_path, steps=0, settings={"task.length": 10})
     verdict = pellucid.verify(run)
     assert (verdict.method, verdict.failed) == ("search", True)
-    assert "cannot be proved, or run on every input" in str(verdict)
+    assert "No proof applies, as the model has 2 layers" in str(verdict)
 
 
 def test_the_shipped_two_digit_model_carries_its_complete_verdict():

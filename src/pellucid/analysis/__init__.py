@@ -3,6 +3,6 @@
 In each module, `measure` returns a value for a notebook, and `section` turns it into blocks.
 """
 
-from pellucid.analysis import ablation, attribution, grokking, lengths, one_input, patching
+from pellucid.analysis import ablation, attribution, grokking, lengths, one_input, patching, proof
 
-__all__ = ["ablation", "attribution", "grokking", "lengths", "one_input", "patching"]
+__all__ = ["ablation", "attribution", "grokking", "lengths", "one_input", "patching", "proof"]

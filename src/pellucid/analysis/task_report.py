@@ -1,6 +1,5 @@
 """The report on any token task. It knows only the task's rule, and measures the rest."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,10 +10,11 @@ from pellucid.analysis import (
     lengths,
     one_input,
     patching,
+    proof,
     samples,
     views,
 )
-from pellucid.core.results import Evaluation, percent
+from pellucid.core.results import Evaluation, large, percent
 from pellucid.core.run import Run
 from pellucid.report import Block, Prose, Report, Section
 from pellucid.report.sections import (
@@ -55,7 +55,10 @@ def task_report(
         if found := analysis.measure(run):
             blocks.append(analysis.section(found))
             metrics |= found.metrics
-    blocks += [*views.weights(run), verdict_section(verdict)]
+    blocks += views.weights(run)
+    if verdict.proof:
+        blocks.append(proof.section(verdict))
+    blocks.append(verdict_section(verdict))
     if verdict.counterexamples:
         worst = one_input.measure(run, verdict.counterexamples[0].input)
         blocks.append(one_input.section(worst, "Inside the worst failure"))
@@ -64,7 +67,7 @@ def task_report(
 
 def _the_task(task: TokenTask, evaluation: Evaluation) -> Section:
     layout, count = task.layout, task.splits.count("any")
-    size = f"fewer than {_large(task.splits.size)}" if count is None else _large(count)
+    size = f"fewer than {large(task.splits.size)}" if count is None else large(count)
     slots = "; ".join(f"`{name}` is {slot}" for name, slot in layout.inputs.items())
     words = (
         f"{slots}. The answer is {layout.answer}. The model sees "
@@ -77,10 +80,3 @@ def _the_task(task: TokenTask, evaluation: Evaluation) -> Section:
     if layout.working:
         words += " The model writes its own working first, and only its answer is judged."
     return Section("The task", [Prose(words), evaluation_table(evaluation)])
-
-
-def _large(count: int) -> str:
-    if count < 10**15:
-        return f"{count:,}"
-    exponent, fraction = divmod(math.log10(count), 1)
-    return f"{10**fraction:.2f} × 10^{exponent:.0f}"

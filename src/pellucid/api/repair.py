@@ -36,7 +36,8 @@ class Repaired(Made):
 
     def __str__(self) -> str:
         if not self.steps:
-            change = "Nothing needed repair" if not self.failed else "No repair did better in time"
+            is_done = repairing.is_done(self.verdict)
+            change = "Nothing needed repair" if is_done else "No repair did better in time"
             return f"{self.before}.\n{change}, so {self.run} has the original's weights."
         return (
             f"Before: {self.before}.\nAfter: {self.verdict.headline}.\n"
@@ -76,7 +77,7 @@ def repair(
     repaired.require_vacant()
     with tempfile.TemporaryDirectory() as scratch:
         working = _copy(original, Path(scratch))
-        best = before = verification.verify(working, scope=verification.Scope(seed=seed))
+        best = before = repairing.check(working, seed, began + seconds)
         say(f"Before: {before.headline}.")
         repaired.create()
 

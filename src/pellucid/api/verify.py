@@ -53,7 +53,7 @@ def verify(
         shard: Keep it to one of several shards, such as `"2/8"`.
         seed: For a search and for a fraction.
         tries: End a search after this many inputs. Without a method, it implies a search.
-        seconds: End a search after this long. Without a method, it implies one too.
+        seconds: End a search or a proof after this long. Without a method, it implies a search.
         workers: How many local processes to use.
         scheduler: The address of a Dask scheduler, to use its workers instead.
     """

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import sqrt
+from math import floor, log10, sqrt
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -104,6 +104,24 @@ def percent(share: float) -> str:
         if share in (0, 1) or float(text[:-1]) not in (0, 100):
             break
     return text.replace(".0%", "%")
+
+
+def at_least(share: float) -> str:
+    """A share that is short of the whole, rounded down to a tenth of a percent or of its gap."""
+    gap = max(1 - share, 1e-10)
+    decimals = max(1, -floor(log10(gap)) - 2)
+    steps = 10 ** (decimals + 2)
+    return f"{floor(min(share, 1 - gap) * steps) / steps:.{decimals}%}"
+
+
+def large(count: int) -> str:
+    """In full while that can be read, and then as a power of ten."""
+    if count < 10**15:
+        return f"{count:,}"
+    exponent = len(str(count)) - 1 if count < 10**300 else int(log10(count))
+    return (
+        f"10^{exponent}" if count == 10**exponent else f"{count / 10**exponent:.2f} × 10^{exponent}"
+    )
 
 
 def counted(count: int, noun: str) -> str:

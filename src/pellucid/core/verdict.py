@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, computed_field
 
 from pellucid.core.domain import Inputs
-from pellucid.core.results import Result, Share, counted, percent
+from pellucid.core.results import Result, Share, at_least, counted, large, percent
 
 _PRINTED = 10
 
@@ -86,6 +86,34 @@ class Conditions(BaseModel):
         )
 
 
+class Spot(BaseModel):
+    """The inputs that have one right answer at one output, in a proof by bounds."""
+
+    output: int
+    answer: str
+    margin: float | None
+    """The smallest that the model gave there, on the inputs that the bounds picked out."""
+    open: float
+    """The share of them that no bound covers."""
+
+
+class Proof(BaseModel):
+    """How a proof by bounds went."""
+
+    cases: int
+    regions: int
+    """How many sets of inputs were bounded: the cases, and the halves of those that were cut."""
+    bounded: float
+    """The share of all inputs' outputs that bounds show to be right."""
+    unfinished: int
+    """How many sets were waiting when it stopped."""
+    listed: int
+    """How many outputs were run on the ordinary model, for want of a bound."""
+    spots: list[Spot]
+    rule: str
+    """How the automaton was checked against the plain rule."""
+
+
 class Verdict(Result):
     method: Method
     checked: int
@@ -97,7 +125,7 @@ class Verdict(Result):
     closest: list[Counterexample] = []
     """The inputs with the smallest margins, where none failed."""
     domain: int | None = None
-    """How many inputs there are. An exhaustive pass that checked fewer was partial."""
+    """How many inputs there are. A pass or a proof that checked fewer was partial."""
     covers: list[str] = []
     flaws: dict[str, int] = {}
     """Faults that are counted apart from `failures`."""
@@ -112,6 +140,7 @@ class Verdict(Result):
     rate: FailureRate | None = None
     """For a search, whose count of failures says nothing of how common they are."""
     conditions: Conditions | None = None
+    proof: Proof | None = None
     _failing: Inputs | None = None
     """From a pass just made, the failures' codes in random order: all, or a uniform 20,000."""
     _closest: Inputs | None = None
@@ -129,16 +158,21 @@ class Verdict(Result):
     @property
     def complete(self) -> bool:
         """Whether the verdict speaks of every input."""
-        return self.method == "proof" or (
-            self.method == "exhaustive" and self.checked == self.domain
-        )
+        if self.method == "proof" and self.domain is None:
+            return not self.failed
+        return self.method != "search" and self.checked == self.domain
 
     @property
     def headline(self) -> str:
         failures = counted(self.failures, "failure")
-        if self.method == "proof":
+        if self.method == "proof" and not (self.complete and self.failed):
             if self.counterexamples:
                 return f"Refuted: not {self.claim}"
+            if self.domain and not self.complete:
+                return (
+                    f"Undecided: bounds cover at least {at_least(self.checked / self.domain)} of "
+                    f"the {large(self.domain)} inputs, and no failure was found"
+                )
             return f"{'Not proved' if self.failed else 'Proved'}: {self.claim}"
         if self.method == "search":
             if self.failed:
@@ -153,7 +187,9 @@ class Verdict(Result):
     @property
     def details(self) -> list[str]:
         lines = [f"Outputs covered: {', '.join(self.covers)}."] if self.covers else []
-        if self.min_margin is not None:
+        if self.proof:
+            lines += self._of_bounds(self.proof)
+        elif self.min_margin is not None:
             lines.append(f"Smallest margin: {self.min_margin:.4g}.")
         for flaw, count in self.flaws.items():
             if count:
@@ -161,6 +197,21 @@ class Verdict(Result):
         if self.rate:
             lines.append(str(self.rate))
         return lines + self.notes
+
+    def _of_bounds(self, proof: Proof) -> list[str]:
+        if self.complete and not self.failed:
+            floor = f"No margin is below {self.min_margin:.3g}, however float32 rounds."
+            return [] if self.min_margin is None else [floor]
+        lines = [f"Bounds cover {at_least(proof.bounded)} of all the outputs of all inputs."]
+        if self.complete:
+            return [*lines, "The rest were run on the ordinary model."]
+        if self.failed:
+            found = counted(self.failures, "failure")
+            return [f"It found {found} and stopped, so there may be many more.", *lines]
+        if proof.unfinished:
+            return [*lines, "Time ran out. Allow more with --method proof --seconds N."]
+        near = counted(proof.listed, "other output")
+        return [*lines, f"The model gets the {near} right, but by less than rounding might undo."]
 
     def __str__(self) -> str:
         lines = [f"{self.headline} ({self.seconds:.1f} s).", *self.details]

@@ -219,6 +219,16 @@ class Layout(Settings):
     def _fed_back_tokens(self) -> Inputs:
         return _numbers(self.output_vocabulary, self.vocabulary)
 
+    def tokens_of(self, word: str) -> Inputs:
+        """The token for each of a word's symbols, or the output if the model writes it."""
+        return (self._input_tokens if word in self.inputs else self._output_numbers)[word]
+
+    def read_back(self, outputs: Inputs) -> Inputs:
+        """The tokens as which the model reads its own outputs."""
+        return (
+            outputs[:, :0] if self.context == self.prompt_length else self._fed_back_tokens[outputs]
+        )
+
     def prompts(self, inputs: Inputs) -> Inputs:
         places = {name: slot.decode(codes) for name, slot, codes in self.cut(inputs)}
         return self._spell(self.prompt_words, places, self._input_tokens)

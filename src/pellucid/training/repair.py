@@ -27,6 +27,7 @@ _CLIMBERS, _CLIMB_EVERY = 256, 10
 _KEPT = 8192
 _LOOK = 50_000
 """How many tries of a search must find nothing before a complete check is worth its time."""
+_PROOF_SHARE, _LAST_PROOF = 0.6, 10
 
 
 def repair(
@@ -44,11 +45,11 @@ def repair(
     task = run.task
     assert isinstance(task, TokenTask)
     rng, best, steps = np.random.default_rng(seed), before, 0
-    if _is_done(before):
+    if is_done(before):
         return
     hard, rate = _suspects(before), _LEAST_RATE
-    check_takes = 1.2 * before.seconds
-    while not _is_done(best) and time.perf_counter() + check_takes < deadline:
+    check_takes = _time_to_keep(before, before.seconds)
+    while not is_done(best) and time.perf_counter() + check_takes < deadline:
         began = time.perf_counter()
         hard = _train(run, task, hard, rate, rng)
         steps += _STEPS
@@ -59,16 +60,33 @@ def repair(
         now = time.perf_counter()
         is_last = now + (now - began) + check_takes >= deadline
         if is_last or not verdict.failed:
-            verdict = verification.verify(run, scope=Scope(seed=int(rng.integers(2**32))))
-            check_takes = 1.2 * (time.perf_counter() - now)
-            if (not _is_done(verdict), verdict.failures) < (True, best.failures):
+            verdict = check(run, int(rng.integers(2**32)), deadline)
+            check_takes = _time_to_keep(verdict, time.perf_counter() - now)
+            if _shortfall(verdict) < _shortfall(best):
                 best = verdict
                 keep(verdict, steps)
         say(f"After {steps:,} steps: {verdict.headline}.")
         hard = np.vstack([_suspects(verdict), hard])
 
 
-def _is_done(verdict: Verdict) -> bool:
+def check(run: Run, seed: int, deadline: float) -> Verdict:
+    """The strongest verdict. A proof may take most of the time that is left, since a failure ends
+    it early, and one that is cut short must start again."""
+    seconds = max(_PROOF_SHARE * (deadline - time.perf_counter()), 1)
+    return verification.verify(run, scope=Scope(seed=seed), seconds=seconds)
+
+
+def _time_to_keep(verdict: Verdict, took: float) -> float:
+    """For the last check. A proof fits itself into what there is."""
+    return min(took, _LAST_PROOF) if verdict.proof else 1.2 * took
+
+
+def _shortfall(verdict: Verdict) -> tuple[bool, int, float]:
+    """Lower is better."""
+    return not is_done(verdict), verdict.failures, -verdict.proof.bounded if verdict.proof else 0
+
+
+def is_done(verdict: Verdict) -> bool:
     """A proof that neither ended nor failed leaves work to do. A clean search leaves none."""
     return not verdict.failed and (verdict.complete or verdict.method == "search")
 

@@ -11,6 +11,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.run import Run, is_hooked, weights_hash
 from pellucid.core.task import Enumerable, Provable, Searchable, UserRuled
 from pellucid.core.verdict import Method, Verdict
+from pellucid.verification import proof
 from pellucid.verification import search as searching
 from pellucid.verification.checkers import RULED_OUT, Checker, PlainChecker
 from pellucid.verification.conditions import find_conditions
@@ -33,7 +34,7 @@ def verify(
     tries: int | None = None,
     seconds: float | None = None,
 ) -> Verdict:
-    """Use the `method` named, or else the strongest that applies."""
+    """Use the `method` named, or else the strongest that applies, with `seconds` for a proof."""
     keeps_no_parts = method == "search" or is_hooked(run.model)
     with nullcontext() if keeps_no_parts else claimed(run.results_folder(), scope):
         return _verify(run, method, scope, tries, seconds)
@@ -44,14 +45,18 @@ def _verify(
 ) -> Verdict:
     task = run.task
     run.model.eval()
-    verdict = _prove(run) if method in (None, "proof") else None
-    if verdict is None and method == "proof":
-        raise InputError(f"no proof applies to {run.name}; leave out --method")
+    proved = _prove(run, method, scope, seconds) if method in (None, "proof") else ""
+    verdict = proved if isinstance(proved, Verdict) else None
+    if isinstance(proved, str) and method == "proof":
+        next_best = "exhaustive" if _can_be_listed(task) else "search"
+        raise InputError(f"{proved[0].lower()}{proved[1:]}; the next best is --method {next_best}")
     if verdict is None and method in (None, "exhaustive"):
         verdict = _exhaust(run, scope)
     if verdict is None and method == "exhaustive":
         raise InputError(f"{run.name} has too many inputs to list; leave out --method")
-    if (scope.fraction < 1 or scope.shards > 1) and not (verdict and verdict.domain):
+    if (scope.fraction < 1 or scope.shards > 1) and not (
+        verdict and verdict.method == "exhaustive"
+    ):
         raise InputError(
             "--fraction and --shard are for an exhaustive pass, and this is not one; leave them "
             f"out, or keep to {MAX_PLAIN:,} inputs of a domain of at most {MAX_DOMAIN:,}"
@@ -62,12 +67,14 @@ def _verify(
                 f"{run.record.study} has no rule that gives every input's answer, so there is "
                 "nothing to verify; use `pellucid eval`"
             )
-        limits = tries or searching.TRIES, seconds or searching.SECONDS
+        limits = tries or searching.TRIES, (seconds if method else None) or searching.SECONDS
         verdict = searching.search(task, run.model, scope.seed, *limits)
-        if method is None:
+        if method is None and not proved:
             verdict.notes.append("This model cannot be proved, or run on every input.")
 
-    verdict.notes += rests_on(task)
+    if isinstance(proved, str) and proved:
+        verdict.notes.append(f"{proved}.")
+    verdict.notes += rests_on(task, verdict)
     verdict.conditions = find_conditions(task, run.model, verdict)
     store(run, verdict)
     if verdict.method == "exhaustive" and scope.shards == 1 and not is_hooked(run.model):
@@ -96,6 +103,9 @@ def known_verdict(run: Run) -> Verdict:
         return verify(run)
     partial = run.result("verdict-partial", Verdict)
     found = run.result("verdict-search", Verdict)
+    is_outdone = found and found.failed and partial and not partial.failed
+    if partial and partial.proof and not is_outdone and still_holds(task, partial):
+        return partial
     if isinstance(task, UserRuled):
         return _search_again(run, complete, partial, found)
     if partial and partial.failed:
@@ -121,12 +131,26 @@ def _search_again(run: Run, *earlier: Verdict | None) -> Verdict:
     return verdict
 
 
-def _prove(run: Run) -> Verdict | None:
-    began = time.perf_counter()
-    verdict = run.task.prove(run.model) if isinstance(run.task, Provable) else None
-    if verdict:
+def _prove(run: Run, method: Method | None, scope: Scope, seconds: float | None) -> Verdict | str:
+    """The verdict of a proof, or else what to say of why there is none."""
+    task, began = run.task, time.perf_counter()
+    if isinstance(task, Provable) and (verdict := task.prove(run.model)):
         verdict.seconds = time.perf_counter() - began
+        return verdict
+    is_whole = scope.fraction == 1 and scope.shards == 1
+    if method is None and not (is_whole and proof.is_worth_proving(task)):
+        return ""
+    try:
+        verdict = proof.prove(task, run.model, seconds, scope.seed)
+    except proof.Unprovable as reason:
+        return f"No proof applies, as {reason}"
+    if method is None and not (verdict.complete or verdict.failed) and _can_be_listed(task):
+        return "A proof by bounds did not finish"
     return verdict
+
+
+def _can_be_listed(task: object) -> bool:
+    return isinstance(task, Enumerable) and task.domain.size <= MAX_PLAIN
 
 
 def _exhaust(run: Run, scope: Scope) -> Verdict | None:

@@ -13,6 +13,7 @@ from pellucid.core.progress import progress_bar
 from pellucid.core.task import Constrained, Enumerable, Inputs, UserRuled
 from pellucid.core.verdict import Verdict
 from pellucid.tasks.user_task import UserTask
+from pellucid.verification.proof import rests_on_same_rule
 
 _PATIENCE = 120
 """The seconds that a report may spend on confirming a verdict."""
@@ -30,8 +31,10 @@ def answers_digest(task: Enumerable, domain: Domain, numbers: Inputs) -> int:
     return total % 2**64
 
 
-def rests_on(task: object) -> list[str]:
-    """How a user's automaton was checked, if the right answers may have come from one."""
+def rests_on(task: object, verdict: Verdict) -> list[str]:
+    """How an automaton was checked, if the right answers may have come from one."""
+    if verdict.proof:
+        return [verdict.proof.rule]
     agreement = task.definition.agreement if isinstance(task, UserTask) else None
     return [str(agreement)] if agreement else []
 
@@ -40,6 +43,8 @@ def still_holds(task: object, verdict: Verdict) -> bool:
     """Whether the rule gives the very answers that a stored verdict rests on."""
     if not isinstance(task, UserRuled):
         return True
+    if verdict.proof:
+        return rests_on_same_rule(task, verdict)
     if not (verdict.complete and verdict.answers and isinstance(task, Enumerable)):
         return False
     domain = task.domain
