@@ -1,7 +1,8 @@
 """How the change to one site, on one chunk of prompts, is divided among a sweep's cells."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,10 +10,6 @@ from torch import Tensor
 from pellucid.interp.labelled import Index
 from pellucid.interp.naming import Site, region, spread
 from pellucid.interp.partners import fitted
-
-Change = Callable[[Sequence[int]], Tensor]
-"""Given the shape of an activation, perhaps of its final positions only, what to add to it in
-each copy: `(copies, batch, ...)`."""
 
 
 class Cells:
@@ -45,14 +42,27 @@ class Cells:
         first = front.reshape(self.count, -1).amin(1).tolist()
         return [time if time < length else None for time in first]
 
-    def changing(self, cells: Tensor) -> Change:
-        """The change to each of these cells, in a copy of its own."""
-        numbers = torch.arange(self.count, device=cells.device).view(self.shape)
-        ndim = self.change.ndim
-        chosen = spread(numbers, self.dims, ndim) == cells.view(-1, *[1] * ndim)
 
-        def change(shape: Sequence[int]) -> Tensor:
-            final = [slice(None), *(slice(-size, None) for size in shape[1:])]
-            return self.change[tuple(final)] * chosen[(slice(None), *final)].to(self.change.dtype)
+@dataclass(frozen=True)
+class Copies:
+    """Some of the cells, each changed in a copy of the prompts of its own."""
 
-        return change
+    cells: Cells
+    numbers: Tensor
+
+    def added(self, shape: Sequence[int]) -> Tensor:
+        """What to add to an activation of this shape, which may have only the final positions:
+        `(copies, batch, ...)`."""
+        cells, ndim = self.cells, self.cells.change.ndim
+        every = torch.arange(cells.count, device=self.numbers.device).view(cells.shape)
+        chosen = spread(every, cells.dims, ndim) == self.numbers.view(-1, *[1] * ndim)
+        final = [slice(None), *(slice(-size, None) for size in shape[1:])]
+        return cells.change[tuple(final)] * chosen[(slice(None), *final)].to(cells.change.dtype)
+
+    def through_heads(self, W_o: Tensor, start: int) -> Tensor:
+        """Where each cell is one head's `z`: what its change writes from position `start` on."""
+        change = self.cells.change[:, start:]
+        batch, length, heads, _ = change.shape
+        z = change.movedim(2, 0)[self.numbers].flatten(1, 2)  # (copy, token, d_head)
+        own = W_o.T.unflatten(0, (heads, -1))[self.numbers]  # (copy, d_head, d_model)
+        return (z @ own).unflatten(1, (batch, length))

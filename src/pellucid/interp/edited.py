@@ -111,18 +111,18 @@ class EditedModel(Derived):
     @property
     def vocabulary(self) -> Sequence[str]:
         task = self.origin and self.origin.task
-        return task.vocabulary if isinstance(task, Tokenized) else ()
+        return task.vocabulary if task and isinstance(task, Tokenized) else ()
 
     @property
     def output_vocabulary(self) -> Sequence[str]:
         task = self.origin and self.origin.task
-        return task.output_vocabulary if isinstance(task, Tokenized) else ()
+        return task.output_vocabulary if task and isinstance(task, Tokenized) else ()
 
     @property
     def tokenize(self) -> Callable[[Sequence[str]], list[list[int]]] | None:
         """What turns texts into prompts, if the model has a tokenizer."""
         task = self.origin and self.origin.task
-        return task.tokenize if isinstance(task, ReadsText) else None
+        return task.tokenize if task and isinstance(task, ReadsText) else None
 
     def then(self, change: Change) -> "EditedModel":
         """Names are checked now if that can be done without a prompt, and else at each call."""

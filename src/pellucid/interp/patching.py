@@ -10,7 +10,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.metrics import Metric, MetricLike
 from pellucid.core.prompts import BUDGET, Chunk, PromptsLike, rows_at_once
 from pellucid.core.taps import Axes
-from pellucid.interp.cells import Cells
+from pellucid.interp.cells import Cells, Copies
 from pellucid.interp.changes import Rewriting
 from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.fused import FusedReplay
@@ -206,7 +206,7 @@ def _patch_chunk(sweep: _Sweep, runner: Rerun, rows: int) -> None:
     scores = {name: baselines.repeat(cells[name].count, 1) for name in names}
     for name, firsts, numbers in sorted(passes, key=lambda one: one[1][0]):
         some = torch.tensor(numbers, device=baselines.device)
-        logits = runner.logits(name, cells[name].changing(some), firsts)
+        logits = runner.logits(name, Copies(cells[name], some), firsts)
         scores[name][some] = metric.on(chunk, logits).view(len(some), -1)
     effects = {n: (s - baselines).T.reshape(-1, *cells[n].shape) for n, s in scores.items()}
     sweep.add(chunk, baselines, effects)

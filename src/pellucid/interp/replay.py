@@ -19,7 +19,7 @@ from torch import Tensor
 
 from pellucid.core.prompts import Chunk, repeat
 from pellucid.core.taps import NO_TAP, Axes, Tap
-from pellucid.interp.cells import Cells, Change
+from pellucid.interp.cells import Cells, Copies
 from pellucid.interp.changes import Rewriting
 from pellucid.interp.edited import EditedModel
 from pellucid.interp.naming import LOGITS, split
@@ -29,6 +29,8 @@ from pellucid.layers import Memory
 from pellucid.layers.linear import linear
 from pellucid.models.guest import is_plain_stack
 
+_HEAD = 2
+"""The axis of `attn.z` that runs over the heads."""
 _STREAMS = ("resid_pre", "resid_mid", "resid_post")
 # A change at one of these sites reaches the stream through a linear map: the map, and the stream
 # that it adds to. Nothing before that point needs to be run again.
@@ -61,7 +63,7 @@ class Rerun:
         """How many of the cells with these starts, which ascend, make up the next pass."""
         return min(bisect_right(starts, starts[0]), max(1, rows // len(self.chunk)))
 
-    def logits(self, site: str, change: Change, starts: Sequence[int]) -> Tensor:
+    def logits(self, site: str, change: Copies, starts: Sequence[int]) -> Tensor:
         """The output for each copy, given that nothing in it changes before its start."""
         return self.source.subject.run(self.chunk.repeat(len(starts)), _tap(site, change))
 
@@ -94,8 +96,9 @@ class Replay(Rerun):
 
     def starts(self, cells: Cells, site: str) -> list[int | None]:
         stride, count = self._stride(site, cells.count), cells.count
-        if stride >= self.chunk.length:  # Looking would take longer than it could save.
-            return [0] * count
+        numbers = count * self.chunk.inputs.numel() * self.stack.settings.d_model
+        if stride >= self.chunk.length or numbers <= _SMALL_PASS:
+            return [0] * count  # Looking would take longer than it could save.
         earliest = min(int(self.agreement.min()), self.chunk.length - 1)
         return [x if x is None else max(x, earliest) // stride * stride for x in cells.starts()]
 
@@ -110,7 +113,7 @@ class Replay(Rerun):
         stride = math.ceil(_SMALL_PASS / (tokens * self.stack.settings.d_model))
         return self.chunk.length if self._reads_whole_stream(split(site)[0] or 0) else stride
 
-    def logits(self, site: str, change: Change, starts: Sequence[int]) -> Tensor:
+    def logits(self, site: str, change: Copies, starts: Sequence[int]) -> Tensor:
         x, half = self._changed(site, change, len(starts), starts[0])
         logits = self.stack.read_out(self._finish(x, half, starts), outputs=self.outputs)
         if logits.shape[1] >= (self.last or self.chunk.length):
@@ -118,7 +121,7 @@ class Replay(Rerun):
         earlier = self.values[LOGITS][:, -(self.last or 0) : -logits.shape[1]]
         return torch.cat([repeat(earlier, len(starts)), logits], 1)
 
-    def _changed(self, site: str, change: Change, copies: int, start: int) -> tuple[Tensor, int]:
+    def _changed(self, site: str, change: Copies, copies: int, start: int) -> tuple[Tensor, int]:
         """The first stream that the change reaches, from `start` or later, and the number of the
         half of a block that reads it: 0 for the first mixer, 1 for the first MLP, and so on."""
         layer, kind = split(site)
@@ -129,8 +132,11 @@ class Replay(Rerun):
         if half > 2 * self.final and self.last:
             start = max(start, self.chunk.length - self.last)
         x = self.values[entry][:, start:]
+        if kind == "attn.z" and block.attn and change.cells.dims == [_HEAD]:
+            written = change.through_heads(block.attn.W_o.weight, start)
+            return written.add_(x).flatten(0, 1), half
         if kind == stream or kind in _SHORTCUTS:
-            added = change(self.values[site][:, start:].shape)
+            added = change.added(self.values[site][:, start:].shape)
             written = added if kind == stream else _SHORTCUTS[kind][0](block, added)
             return written.add_(x).flatten(0, 1), half
         x, tap = repeat(x, copies), _tap(site, change).scope(f"blocks.{layer}")
@@ -188,8 +194,8 @@ class Replay(Rerun):
         return next(iter(memory.kept.values()))
 
 
-def _tap(site: str, change: Change) -> Rewriting:
+def _tap(site: str, change: Copies) -> Rewriting:
     def rewrite(name: str, value: Tensor, axes: Axes) -> Tensor:
-        return value + change(value.shape).flatten(0, 1)
+        return value + change.added(value.shape).flatten(0, 1)
 
     return Rewriting([site], rewrite)
