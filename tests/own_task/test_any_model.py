@@ -212,3 +212,19 @@ def test_an_edited_model_is_scored_on_what_it_writes_and_stores_nothing(monkeypa
         pellucid.verify(interp.ablate(run.model, "z"))
     with pytest.raises(InputError, match="only in memory"):
         pellucid.verify(edits[0], workers=2)
+
+
+def test_a_circuit_found_on_bare_prompts_can_be_verified():
+    run = pellucid.load("zoo:max-1digit")
+    lists = np.random.default_rng(0).integers(10, size=(200, 5))
+    circuit = interp.find_circuit(run, run.task.encode(lists))
+    verdict = pellucid.verify(circuit, fraction=0.02)
+    assert circuit.dropped and verdict.failures < verdict.checked / 100
+    solved = run.task.solved(lists)[0]
+    means = [interp.ablate(run, "z", "mean", reference=x, head=1) for x in (solved, solved[:, :-1])]
+    torch.testing.assert_close(means[0](solved), means[1](solved))
+
+
+def test_a_study_that_is_not_on_tokens_checks_shapes_too():
+    with pytest.raises(InputError, match=r"shape \(3,\), and the task needs \(\d+, \d+\)"):
+        pellucid.verify(lambda bits: torch.zeros(3), study="modmul", tries=30)

@@ -18,7 +18,7 @@ from pellucid.core.recipe import ModuleSettings
 from pellucid.core.run import EDITS, RECORD, WEIGHTS, Record, Run, set_weights
 from pellucid.core.task import Model, Task, Tokenized
 from pellucid.interp import Circuit, EditedModel, storing
-from pellucid.models.guest import is_plain, is_plain_stack
+from pellucid.models.guest import Guest, is_plain, is_plain_stack
 from pellucid.models.stack import Stack
 from pellucid.studies.choosing import StudyLike, choose, joined
 from pellucid.tasks.guests import as_guest, count_outputs
@@ -127,7 +127,8 @@ def _host(study: StudyLike | Run | None, origin: Run | None) -> Run:
     settings = replace(recipe, model=ModuleSettings()).dump()
     record = Record(study=chosen.name, recipe="default", settings=settings)
     with tempfile.TemporaryDirectory() as empty:
-        return assemble(Path(empty), record, chosen.definition, nn.Identity())
+        modelless = assemble(Path(empty), record, chosen.definition, nn.Identity())
+    return replace(modelless, recipe=recipe)
 
 
 def _visit(model: Model, host: Run, label: str) -> Run:
@@ -137,8 +138,10 @@ def _visit(model: Model, host: Run, label: str) -> Run:
     if isinstance(model, nn.Module) and is_native(model, task):
         training = any(part.training for part in model.modules())
         module = copy.deepcopy(model).eval() if training else model
-    else:
+    elif isinstance(task, Tokenized) or isinstance(model, EditedModel):
         module = as_guest(model, task)
+    else:
+        module = Guest(model, recipe.new_model(task, 0))
     if isinstance(module, Stack):
         recipe = replace(recipe, model=module.settings)
     folder = Path(tempfile.mkdtemp(prefix="pellucid-"))

@@ -15,6 +15,8 @@ from pellucid.interp.activations import mean_activations
 from pellucid.interp.changes import Change, Kind, Where
 from pellucid.interp.edited import EditedModel
 from pellucid.interp.partners import long_enough, partners
+from pellucid.tasks.scoring import write
+from pellucid.tasks.token_task import TokenTask
 
 SourceLike = Literal["zero", "mean", "resample"] | PromptsLike
 _KINDS = ("zero", "mean", "resample")
@@ -34,7 +36,7 @@ class Source:
         budget: float,
     ) -> None:
         """`mean` and `resample` draw on `reference`, or else on the `prompts` under study."""
-        self.subject, self.names, self.seed = subject, names, seed
+        self.subject, self.names, self.seed, self.budget = subject, names, seed, budget
         if subject.tokenize and isinstance(source, str) and " " in source:
             source = [source]  # A text, and not the name of a kind.
         self.kind = source if isinstance(source, str) else "paired"
@@ -54,8 +56,7 @@ class Source:
             reference = prompts
         self.others = subject.prompts(reference)
         if self.kind == "mean":
-            means = mean_activations(subject, self.others, *names, budget=budget)
-            self.constants = {name: means[name].values[None] for name in names}
+            self.constants = self._means(self.others)
 
     @property
     def verb(self) -> str:
@@ -91,12 +92,43 @@ class Source:
         """The edit that puts the new values in at these places."""
         if self.kind == "zero":
             return Change("zero", places)
-        if self.kind == "mean":
-            longest = self.others.longest  # Only its length still matters.
-            others = Prompts(longest.inputs, self.others.lengths[longest.rows])
-            return Change("mean", places, {n: self.constants[n] for n in places}, others=others)
-        others = replace(self.others, inputs=self.others.inputs.clone())
-        return Change(cast(Kind, self.kind), places, others=others, seed=self.seed)
+        others = self.others if self.kind == "paired" else self._with_answers()
+        if self.kind != "mean":
+            others = replace(others, inputs=others.inputs.clone())
+            return Change(cast(Kind, self.kind), places, others=others, seed=self.seed)
+        means = self.constants if others is self.others else self._means(others)
+        longest = others.longest  # Only its length still matters.
+        others = Prompts(longest.inputs, others.lengths[longest.rows])
+        return Change("mean", places, {name: means[name] for name in places}, others=others)
+
+    def _with_answers(self) -> Prompts:
+        """The reference, and if it is a task's bare prompts, what the model writes after them.
+
+        So the edit covers every position that scoring will reach.
+        """
+        task = self.subject.origin and self.subject.origin.task
+        if not isinstance(task, TokenTask) or task.layout.varies or not self._can_lengthen():
+            return self.others
+        length = task.layout.prompt_length
+        if length == task.context or (self.others.lengths != length).any():
+            return self.others
+        prompts = self.others.inputs.cpu().numpy()
+        written = write(
+            EditedModel(self.subject.module), task.layout, prompts, task.context - length
+        )
+        return self.subject.prompts(task.layout.continued(prompts, written[0]))
+
+    def _can_lengthen(self) -> bool:
+        """Whether the model takes whole answers, and they leave its earlier positions alone."""
+        context = self.subject.reach
+        return self.subject.causal and all(
+            change.kind == "zero" or (change.others and change.others.lengths.max() >= context)
+            for change in self.subject.changes
+        )
+
+    def _means(self, prompts: Prompts) -> dict[str, Tensor]:
+        means = mean_activations(self.subject, prompts, *self.names, budget=self.budget)
+        return {name: means[name].values[None] for name in self.names}
 
     def _partners(self, chunk: Chunk) -> Chunk:
         return partners(self.kind, chunk, self.others, self.seed)

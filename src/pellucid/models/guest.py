@@ -58,22 +58,27 @@ class Guest(nn.Module):
 
     Args:
         model: Any callable.
-        outputs: How many outputs the task has. None for a task that is not on tokens, whose
-            calls are passed on as they are.
+        outputs: How many outputs the task has. For a task that is not on tokens, None, or a
+            model whose outputs have the right shape.
         exact: Whether to refuse a model with more outputs than that.
         causal: Whether to take every position's logits from one pass, if not only when the model
             is known to be causal.
     """
 
     def __init__(
-        self, model: Model, outputs: int | None, exact: bool = False, causal: bool | None = None
+        self,
+        model: Model,
+        outputs: int | Model | None,
+        exact: bool = False,
+        causal: bool | None = None,
     ) -> None:
         super().__init__()
         self.training = False
         # Not a submodule, so that `eval()` and `to()` on the guest leave the model as it is.
         self.model: Any
         vars(self)["model"] = model
-        self.outputs = outputs
+        self.outputs: Any
+        vars(self)["outputs"] = outputs
         self.exact = exact
         self.causal = is_causal(model) if causal is None else causal
 
@@ -89,8 +94,8 @@ class Guest(nn.Module):
 
     def forward(self, tokens: Tensor, *, last: int | None = None, **options: Any) -> Any:
         """The logits at the `last` positions, or all, each from the tokens up to it alone."""
-        if self.outputs is None:
-            return self._call(tokens, **options)
+        if not isinstance(self.outputs, int):
+            return self._on_other_inputs(tokens, **options)
         length = tokens.shape[1]
         first = length - (last or length)
         if self.causal:
@@ -109,14 +114,19 @@ class Guest(nn.Module):
                 f"({error}); give it an embedding for each of the task's tokens and positions"
             ) from error
         logits = logits_in(output)
-        needed = (*tokens.shape, self.outputs or 0)
+        needed = (*tokens.shape, self.outputs)
         fits = logits.ndim == 3 and logits.shape[:2] == tokens.shape
         if not fits or logits.shape[2] < needed[2] or (self.exact and logits.shape != needed):
-            raise InputError(
-                f"the model gave logits of shape {tuple(logits.shape)}, and the task needs "
-                f"{needed}; return them as (batch, position, output token)"
-            )
-        return logits.to(tokens.device, torch.promote_types(logits.dtype, torch.float32))
+            raise _misshapen(logits, needed, "as (batch, position, output token)")
+        return _precise(logits, tokens)
+
+    def _on_other_inputs(self, inputs: Tensor, **options: Any) -> Tensor:
+        logits = logits_in(self._call(inputs, **options))
+        if self.outputs is not None:
+            needed = (len(inputs), *self.outputs(inputs[:1]).shape[1:])
+            if logits.shape != needed:
+                raise _misshapen(logits, needed, "as the study's own model does")
+        return _precise(logits, inputs)
 
     def _call(self, inputs: Tensor, **options: Any) -> Any:
         # A bound method, such as `model.forward`, has its module at hand too.
@@ -127,6 +137,17 @@ class Guest(nn.Module):
             return self.model(inputs, **options)
         with evaluating(owner) if isinstance(owner, nn.Module) else _evaluating_all():
             return self.model(inputs, **options)
+
+
+def _misshapen(logits: Tensor, needed: tuple[int, ...], how: str) -> InputError:
+    return InputError(
+        f"the model gave logits of shape {tuple(logits.shape)}, and the task needs {needed}; "
+        f"return them {how}"
+    )
+
+
+def _precise(logits: Tensor, inputs: Tensor) -> Tensor:
+    return logits.to(inputs.device, torch.promote_types(logits.dtype, torch.float32))
 
 
 def logits_in(output: Any) -> Tensor:
