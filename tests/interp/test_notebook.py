@@ -21,7 +21,9 @@ def run(tmp_path_factory):
 
 def test_the_manual_runs(run):
     examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.S)
-    code = "\n".join(block for block in examples if not re.search("_lens import|nnsight", block))
+    code = "\n".join(
+        block for block in examples if not re.search("_lens import|nnsight|hf:", block)
+    )
     names = {}
     exec(code.replace('"zoo:max-1digit"', repr(str(run.folder))), names)
     assert names["looks"].labels("key")[-2:] == ["9:1", "10:ANS"]
