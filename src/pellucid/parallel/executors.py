@@ -113,7 +113,7 @@ def _dask(address: str, owner: str) -> Iterator[Executor]:
         from distributed import Client, Security
     except ImportError:
         raise missing_extra("--scheduler", "dask") from None
-    if address.startswith("tls://") and not Security().tls_ca_file:
+    if address.startswith("tls://") and not getattr(Security(), "tls_ca_file", None):
         raise InputError(f"{address} needs keys; set the DASK_DISTRIBUTED__COMM__TLS variables")
     try:
         client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
