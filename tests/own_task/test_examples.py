@@ -50,6 +50,7 @@ def test_the_manuals_notebook_code_runs(tiny):
         ("parity", [1, 1, 0, 1], [1, 0, 0, 1]),
         ("brackets", ["(())()"], "yes"),
         ("scratchpad_addition", [478, 365], 843),
+        ("recall", "c4a1h7e2h", "7"),
     ],
 )
 def test_an_example_is_short_and_trains(tmp_path, name, given, answer):
