@@ -10,6 +10,7 @@ import torch
 
 import pellucid
 from pellucid import Automaton, InputError, Slot, analysis, verification
+from pellucid.core.results import at_least, rounded_down
 from pellucid.models.stack import StackSettings
 from pellucid.tasks import stepped
 from pellucid.tasks.token_task import TokenTask
@@ -35,8 +36,9 @@ def running_max(xs):
     return parts.rule(xs)
 """
 PARTS = """
-def step(top, x): return max(top, x)
-def rule(xs): return [max(xs[: i + 1]) for i in range(len(xs))]
+CHANGED = set()
+def step(top, x): return max(top, x, "step" in CHANGED)
+def rule(xs): return [max(*xs[: i + 1], "rule" in CHANGED) for i in range(len(xs))]
 """
 
 
@@ -135,6 +137,12 @@ def test_a_margin_that_rounding_could_undo_is_no_proof():
     assert not proof.prove(*lookup(1e-3, noise=1e6)).headline.startswith("Proved")
 
 
+def test_a_printed_bound_or_share_is_rounded_down():
+    assert [rounded_down(x) for x in (0.19299, 7.0, 1234.9)] == ["0.192", "7", "1.23e+3"]
+    assert [at_least(x) for x in (0, 0.4569, 0.99999957)] == ["0.0%", "45.6%", "99.99995%"]
+    assert at_least(1 - 1e-20).startswith("99.9")
+
+
 def test_a_bound_that_the_ordinary_model_breaks_is_never_reported(monkeypatch):
     run, reach = pellucid.load("zoo:max-1digit"), regions.Region.reach
 
@@ -165,27 +173,20 @@ def test_the_share_of_an_unfinished_proof_is_no_more_than_the_truth(own):
 
 
 def test_a_stored_proof_does_not_outlive_a_change_to_the_automaton_or_the_rule(own):
-    folder, file = own
-    verdict = pellucid.verify(folder, study=file, method="proof")
+    """Each change is in a module that the task reads, and is made while the run is open."""
+    run = pellucid.load(own[0], study=own[1])
+    changed = run.task.definition.rule.__globals__["parts"].CHANGED
+    verdict = pellucid.verify(run, method="proof")
     assert "agrees with the plain rule on all 1,364 inputs" in str(verdict)
-    assert analysis.proof.measure(pellucid.load(folder, study=file)) == verdict
+    assert analysis.proof.measure(run) == verdict
 
-    # Neither edit touches the task's own file, and a run's own probes would catch the first.
-    run = pellucid.load(folder, study=file)
-    parts = file.with_name("parts.py")
-    parts.write_text(PARTS.replace("max(", "min(").replace("min(top, x)", "min(top or x, x)"))
-    with pytest.raises(InputError):
-        pellucid.load(folder, study=file)
-    other = pellucid.task(inputs=run.task.layout.inputs, answer=run.task.layout.answer)
-    run.task._definition = other(Automaton(1, max, max))
-    assert not verification.currency.still_holds(run.task, verdict)
-    run.task._definition = pellucid.task(
-        inputs=run.task.layout.inputs,
-        answer=run.task.layout.answer,
-        automaton=Automaton(0, max, max),
-    )(sorted)
-    with pytest.raises(InputError, match="make them agree"):
-        verification.currency.still_holds(run.task, verdict)
+    for alone in ("step", "rule"):
+        changed.add(alone)
+        with pytest.raises(InputError, match="make them agree"):
+            analysis.proof.measure(run)
+        changed.clear()
+    changed |= {"step", "rule"}
+    assert analysis.proof.measure(run) is None and verification.known_verdict(run).failed
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pellucid.core.results import at_least, large
+from pellucid.core.results import at_least, large, rounded_down
 from pellucid.core.run import Run
 from pellucid.core.verdict import Proof, Spot, Verdict
 from pellucid.report import Block, Heatmap, Prose, Row, Section
@@ -32,7 +32,7 @@ def _outcome(verdict: Verdict, proof: Proof) -> str:
     margin = "A **margin** is how far the right token's logit leads that of every other token."
     if verdict.failed:
         return (
-            f"The model is **not** right on all {inputs}. The attempt to prove that it is led to "
+            f"The model is **not** right on all {inputs}. The search for a proof turned up "
             f"inputs that it gets wrong, and each was confirmed by running the model. {margin} "
             f"Bounds show a positive margin for {at_least(proof.bounded)} of all outputs."
         )
@@ -42,7 +42,9 @@ def _outcome(verdict: Verdict, proof: Proof) -> str:
             f"show a positive margin for {at_least(proof.bounded)} of all outputs. For the rest "
             "there is neither a bound nor a failure."
         )
-    floor = "" if verdict.min_margin is None else f" None is below {verdict.min_margin:.3g}."
+    floor = (
+        "" if verdict.min_margin is None else f" None is below {rounded_down(verdict.min_margin)}."
+    )
     return (
         f"The model is right on **every one of the {inputs}**, though they were never listed. "
         f"{margin} Every margin is positive.{floor}"
@@ -51,9 +53,10 @@ def _outcome(verdict: Verdict, proof: Proof) -> str:
 
 def _method(proof: Proof) -> str:
     return (
-        "A **case** is all the inputs that have the same right answer at one output, and the same "
-        "token just before it. Within a case, attention gives a weighted mean of fixed vectors. "
-        "The task's automaton lets the extremes of that mean be found without trying each input. "
+        "An **output** is one token that the model must give. A **case** is all the inputs that "
+        "have the same right token at one output, and the same token just before it. Within a "
+        "case, attention gives a weighted mean of fixed vectors. The task's **automaton**, which "
+        "is its rule in small steps, lets that mean's extremes be found without trying each input. "
         "The rest of the model is then bounded for everything between those extremes, and a set "
         f"of inputs is cut up where that bound is too loose. This took {proof.regions:,} bounds, "
         f"for {proof.cases:,} cases."

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
 from math import floor, log10, sqrt
 from typing import Any, Self
 
@@ -112,6 +113,11 @@ def at_least(share: float) -> str:
     decimals = max(1, -floor(log10(gap)) - 2)
     steps = 10 ** (decimals + 2)
     return f"{floor(min(share, 1 - gap) * steps) / steps:.{decimals}%}"
+
+
+def rounded_down(bound: float) -> str:
+    """A bound from below to three figures, so that it is still one."""
+    return f"{Context(3, ROUND_FLOOR).create_decimal(bound):g}"
 
 
 def large(count: int) -> str:

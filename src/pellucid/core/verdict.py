@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, computed_field
 
 from pellucid.core.domain import Inputs
-from pellucid.core.results import Result, Share, at_least, counted, large, percent
+from pellucid.core.results import Result, Share, at_least, counted, large, percent, rounded_down
 
 _PRINTED = 10
 
@@ -119,6 +119,7 @@ class Verdict(Result):
     checked: int
     failures: int
     min_margin: float | None
+    """The smallest that was met. In a proof that holds, a bound that none is below."""
     seconds: float = 0.0
     counterexamples: list[Counterexample] = []
     """The worst failures, worst first."""
@@ -200,8 +201,9 @@ class Verdict(Result):
 
     def _of_bounds(self, proof: Proof) -> list[str]:
         if self.complete and not self.failed:
-            floor = f"No margin is below {self.min_margin:.3g}, however float32 rounds."
-            return [] if self.min_margin is None else [floor]
+            if self.min_margin is None:
+                return []
+            return [f"No margin is below {rounded_down(self.min_margin)}, however float32 rounds."]
         lines = [f"Bounds cover {at_least(proof.bounded)} of all the outputs of all inputs."]
         if self.complete:
             return [*lines, "The rest were run on the ordinary model."]

@@ -92,6 +92,11 @@ class Definition:
         checked = sum(map(self.require_agreement, self.stepped.trials(self._draw)))
         return Agreement(checked, self.layout.size <= CHECKED_WHOLE) if checked else None
 
+    def forget_tables(self) -> None:
+        """In a notebook, what the functions read may have changed since they were last called."""
+        for name in ("stepped", "agreement"):
+            vars(self).pop(name, None)
+
     def require_agreement(self, inputs: Inputs) -> int:
         """Refuse an automaton that differs from the rule here. Returns how many were compared."""
         if not isinstance(self.stepped, Stepped):

@@ -15,7 +15,7 @@ from pellucid.verification import proof
 from pellucid.verification import search as searching
 from pellucid.verification.checkers import RULED_OUT, Checker, PlainChecker
 from pellucid.verification.conditions import find_conditions
-from pellucid.verification.currency import rests_on, still_holds
+from pellucid.verification.currency import refresh, rests_on, still_holds
 from pellucid.verification.exhaustive import QUICK, Scope, claimed, discard_parts, exhaust
 
 MAX_DOMAIN = 10**11
@@ -45,6 +45,7 @@ def _verify(
 ) -> Verdict:
     task = run.task
     run.model.eval()
+    refresh(task)
     proved = _prove(run, method, scope, seconds) if method in (None, "proof") else ""
     verdict = proved if isinstance(proved, Verdict) else None
     if isinstance(proved, str) and method == "proof":
@@ -96,6 +97,7 @@ def store(run: Run, verdict: Verdict) -> None:
 def known_verdict(run: Run) -> Verdict:
     """The strongest stored verdict that still holds, or else one that takes seconds."""
     task = run.task
+    refresh(task)
     complete = run.result("verdict-complete", Verdict)
     if complete and still_holds(task, complete):
         return complete

@@ -31,6 +31,12 @@ def answers_digest(task: Enumerable, domain: Domain, numbers: Inputs) -> int:
     return total % 2**64
 
 
+def refresh(task: object) -> None:
+    """Have a user's automaton tabulated and checked again, when it is next needed."""
+    if isinstance(task, UserTask):
+        task.definition.forget_tables()
+
+
 def rests_on(task: object, verdict: Verdict) -> list[str]:
     """How an automaton was checked, if the right answers may have come from one."""
     if verdict.proof:

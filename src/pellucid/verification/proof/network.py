@@ -130,10 +130,8 @@ def _required(model: object) -> Stack:
     norms = [x for x in model.modules() if isinstance(x, Norm) and x.kind != "none"]
     if any(norm.eps < _LEAST_EPS for norm in norms):
         raise Unprovable("a norm has an eps of 0, or nearly, so it might divide by 0")
-    if (
-        settings.d_model > MAX_WIDTH
-        or max(settings.d_mlp, block.attn.W_q.out_features) > MAX_NEURONS
-    ):
+    heads = settings.heads * settings.head_size
+    if settings.d_model > MAX_WIDTH or max(settings.d_mlp, heads) > MAX_NEURONS:
         raise Unprovable(
             f"the model is over {MAX_WIDTH} wide, or a part of it over {MAX_NEURONS:,}"
         )

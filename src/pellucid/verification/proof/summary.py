@@ -16,6 +16,8 @@ _SEARCH = 2.0
 """The most seconds for the search that starts from the hardest inputs of an unfinished proof."""
 _WALKERS, _STRIDES = 512, 12
 _SPOTS = 5000
+_SUBTRACTED = 1 - 2.0**-23
+"""A margin is a difference of two logits, which float32 rounds once more."""
 _MISCOUNT = 1e-9
 """Counts of paths are sums in float64. This is more than their relative error."""
 
@@ -40,7 +42,7 @@ def summarise(prover: Prover, seconds: float) -> Verdict:
     counterexamples, closest = worst.describe(task, model)
     failing = hardest[~outcome.correct]
     proved = decided and not len(failing)
-    least = prover.floor if proved else outcome.margin.min()
+    least = prover.floor * _SUBTRACTED if proved else outcome.margin.min()
     verdict = Verdict(
         method="proof",
         claim=f"right on all {large(size)} inputs",
