@@ -40,5 +40,5 @@ def as_typed(value: object) -> str:
     value = value.tolist() if hasattr(value, "tolist") else value
     if not isinstance(value, list | tuple):
         return str(value)
-    has_lists = any(isinstance(item, list | tuple) and item for item in value)
+    has_lists = any(isinstance(item, list | tuple) for item in value)
     return ("\t" if has_lists else " ").join(map(as_typed, value))

@@ -1,13 +1,14 @@
 """Files with an input on each line, under any title and header."""
 
-import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pellucid.core import files
 from pellucid.core.errors import InputError
-from pellucid.tasks.reading import Reader, is_numeric, number_in
+from pellucid.tasks.headers import Header, require_harmless
+from pellucid.tasks.reading import EMPTY_LIST, Reader, is_numeric, number_in
 
 
 def read_inputs(reader: Reader, path: Path) -> dict[str, Any]:
@@ -25,68 +26,65 @@ def _read_file(reader: Reader, path: Path) -> Iterator[tuple[str, Any]]:
         for number, line in enumerate(files.read_text(path).splitlines(), 1)
         if not _is_blank(reader, line)
     ]
-    order, start = _top(reader, lines)
+    _refuse_numbering(reader, lines)
+    header, start = _top(reader, lines)
     for origin, line in lines[start:]:
-        try:
-            yield origin, reader.value(line, order=order)
-        except InputError as error:
-            raise InputError(f"{origin}: {error}") from None
+        with _at(origin):
+            value = header.read(line) if header else reader.value(line)
+        yield origin, value
+
+
+@contextmanager
+def _at(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
 
 
 def _is_blank(reader: Reader, line: str) -> bool:
     if line.lstrip().startswith("# ") and not reader.is_value("#"):
         return True
-    return not (reader.words(line) or "[]" in line)
+    if line.strip() in ('""', "()") and not reader.words(line):  # As CSV and Python write nothing.
+        return not _is_input(reader, line)
+    return not (reader.words(line) or EMPTY_LIST.search(line))
 
 
-def _top(reader: Reader, lines: list[tuple[str, str]]) -> tuple[list[int] | None, int]:
-    """Where each column is in a row, if a header says, and how many lines are not inputs."""
+def _refuse_numbering(reader: Reader, lines: list[tuple[str, str]]) -> None:
+    """A table whose columns have no names is often saved under their numbers."""
+    if not lines or not lines[0][0].endswith("line 1"):
+        return
+    origin, line = lines[0]
+    commas = line.count(",")
+    is_table = commas > 0 and all(other.count(",") == commas for _, other in lines)
+    if is_table and line == ",".join(map(str, range(commas + 1))) and _is_input(reader, line):
+        raise InputError(
+            f"{origin}: {line} could be an input or the columns' numbers; remove it, or put a "
+            "title above it"
+        )
+
+
+def _top(reader: Reader, lines: list[tuple[str, str]]) -> tuple[Header | None, int]:
+    """Any header that names the inputs, and how many lines are not inputs."""
     first_row = None
-    numbering = [str(column) for column in range(len(reader.layout.columns))]
     for index, (origin, line) in enumerate(lines):
-        words, is_input = reader.words(line), _is_input(reader, line)
-        if is_input and origin.endswith("line 1") and numbering[1:] and line == ",".join(numbering):
-            raise InputError(
-                f"{origin}: {line} could be an input or the columns' numbers; remove it, or put a "
-                "title above it"
-            )
-        order = _order(reader, words, origin, is_input)
-        if order and is_input:
-            raise InputError(
-                f"{origin}: {line} could be an input or a header; put # before a header, or "
-                "another input above this one"
-            )
-        if order:
-            return order, index + 1
-        if first_row is None and (is_input or not _is_title(reader, words)):
+        is_input = _is_input(reader, line)
+        with _at(origin):
+            if header := Header.of(reader, line):
+                if is_input:
+                    raise InputError(
+                        f"{line} could be an input or a header; put # before a header, or another "
+                        "input above this one"
+                    )
+                return header, index + 1
+            if not is_input:
+                below = lines[index + 1][1] if index + 1 < len(lines) else ""
+                require_harmless(reader, line, below)
+        if first_row is None and (is_input or not _is_title(reader, reader.words(line))):
             first_row = index
         if is_input:
             break
     return None, len(lines) if first_row is None else first_row
-
-
-def _order(reader: Reader, words: list[str], origin: str, is_input: bool) -> list[int] | None:
-    """If the words are the columns' names, the place of each column among them."""
-    layout = reader.layout
-    columns = list(layout.inputs) if layout.varying else [name for name, _ in layout.columns]
-    given, names = _plain(words), _plain(columns)
-    if len(given) != len(names) or len(set(names)) < len(names):
-        return None
-    if sorted(given) == sorted(names):
-        return [given.index(name) for name in names]
-    pairs = zip(given, names, strict=True)
-    moved = [word for word, name in pairs if word != name and word in names]
-    if moved and not is_input:
-        raise InputError(
-            f"{origin}: this header has {moved[0]} in another column, and does not name all the "
-            f"others; call them {', '.join(columns)}"
-        )
-    return None
-
-
-def _plain(names: list[str]) -> list[str]:
-    """`xs_0` and `XS0` are one name."""
-    return [re.sub(r"[\W_]", "", name.lower()) for name in names]
 
 
 def _is_input(reader: Reader, line: str) -> bool:
