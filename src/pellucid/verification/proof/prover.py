@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from pellucid.core.progress import progress_bar
 from pellucid.core.task import Inputs, Model
@@ -31,6 +32,9 @@ _ROUND = 0.25
 _LISTED = 256
 """Once a proof is refuted, a region of no more inputs than this is run on the ordinary model."""
 
+one_blas_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
+"""The prover's own threads fill the cores, and NumPy's would only spin beside them."""
+
 
 @dataclass
 class Standing:
@@ -43,6 +47,7 @@ class Standing:
 
 
 class Prover:
+    @one_blas_thread
     def __init__(self, task: TokenTask, stepped: Stepped, model: Model, seed: int) -> None:
         self.began = time.perf_counter()
         self.task = task
@@ -82,6 +87,7 @@ class Prover:
     def bounded(self) -> float:
         return sum(standing.bounded for standing in self.standings.values())
 
+    @one_blas_thread
     def run(self, seconds: float, grace: float) -> None:
         """Until nothing waits, or for `seconds`. After the first failure it goes on as long again,
         and at least for `grace`."""
