@@ -238,3 +238,81 @@ def test_shifted_positions_are_trained_and_only_in_training(train):
     assert torch.cosine_similarity(after.model.pos_embed.weight[15], start, 0) < 0.9999
     tokens = after.task.encode([[1, 2]])
     assert torch.equal(after.model(tokens), after.model(tokens))
+
+
+@pytest.mark.parametrize(
+    ("split", "values", "hold_out"),
+    [
+        ("test", [0, 1], None),
+        ("training", range(10), lambda xs: 7 in xs),
+        ("hold_out", range(10), lambda xs: 7 in xs),
+    ],
+)
+def test_every_split_is_even_over_the_lengths_that_it_has(build, split, values, hold_out):
+    task = build(copying(Slot(values, length=range(1, 19)), hold_out=hold_out))
+    counts = Counter(map(len, task.layout.values(task.splits.survey(6000, split).inputs)))
+    assert len(counts) > 12 and max(counts.values()) < 1.6 * min(counts.values())
+
+
+def test_lengths_that_are_held_out_are_not_shown_as_trained(train):
+    run = train(copying(hold_out=lambda xs: len(xs) > 2), task__train_share=1)
+    assert analysis.lengths.measure(run).trained == [1, 2]
+    assert "that hold_out picks of length 3" in pellucid.evaluate(run, length=3).source
+    scored = pellucid.evaluate(run)
+    assert scored.examples == 4 + 16 and "none are held out" not in scored.source
+
+
+@pytest.mark.parametrize("longest", [6, 18])
+def test_no_answer_is_trained_on_as_the_beginning_of_a_longer_input(build, longest):
+    bits = Slot([0, 1], length=range(1, longest + 1))
+    definition = pellucid.task(
+        inputs={"xs": bits}, answer=bits, per_position=True, hold_out=lambda xs: xs[-2:] == [1, 1]
+    )
+    task = build(definition(lambda xs: list(itertools.accumulate(xs, max))))
+    batch = task.sample(3000, np.random.default_rng(0), 0)
+    taught = {
+        tuple(batch["tokens"][row, 1 : end + 1].tolist())  # Each value is its own token.
+        for row, end in (batch["targets"] >= 0).nonzero().tolist()
+    }
+    assert (1, 1, 0) in taught
+    for split in ("validation", "test", "hold_out"):
+        unseen = task.layout.values(task.splits.survey(300, split).inputs)
+        assert not taught & set(map(tuple, unseen))
+    assert "never trained on" not in task.at_length(5, 10)[1].source
+
+
+def test_lists_that_a_model_could_not_tell_apart_are_refused(build):
+    def lengths(slot, **options):
+        return pellucid.task(inputs={"a": slot, "b": slot}, answer=range(5), **options)(
+            lambda a, b: len(a)
+        )
+
+    for unclear in (lengths(LISTS, layout="a b = answer"), lengths(LISTS.replace(separator="SEP"))):
+        with pytest.raises(InputError, match="are the same tokens"):
+            build(unclear)
+    build(lengths(LISTS, layout="a b = answer", constraint=lambda a, b: len(a) == len(b)))
+
+
+def test_another_length_has_the_same_tokens(train):
+    size = pellucid.task(inputs={"xs": Slot(range(3), length=2)}, answer=Slot("ab", length=1))
+    run = train(size(lambda xs: "a"), steps=30, model__positions="none")
+    assert pellucid.evaluate(run, length=4).metrics["accuracy"] == 1
+
+
+def test_answers_with_no_end_and_no_output_are_told_as_such(train):
+    some = Slot(range(3), length=range(3))
+    definition = pellucid.task(inputs={"xs": some}, answer=some, layout="BOS xs SEP answer")
+    run = train(definition(lambda xs: [x for x in xs if x == 2]))
+    assert "not where it ends" in str(pellucid.verify(run))
+    assert analysis.one_input.section(analysis.one_input.measure(run, [0, 1])).blocks
+    assert analysis.attribution.measure(train(definition(lambda xs: []))) is None
+
+
+def test_a_working_that_never_ends_is_followed_by_no_answer():
+    definition = pellucid.task(inputs={"xs": LISTS}, working=LISTS, work=sorted, answer=range(4))
+
+    def always_zero(tokens):
+        return torch.eye(5)[torch.zeros_like(tokens)]
+
+    predicted = pellucid.predict(always_zero, [0], study=definition(max))
+    assert (predicted.output, predicted.expected) == ("nothing", 0)

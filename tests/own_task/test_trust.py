@@ -1,5 +1,7 @@
 """No verdict or score says more than is so."""
 
+import functools
+
 import pytest
 import torch
 
@@ -125,3 +127,15 @@ def test_a_mistyped_word_is_not_taken_for_a_heading(build, tmp_path):
     assert rows(build, tmp_path, "Colour\nblue", definition) == ["blue"]
     with pytest.raises(InputError, match="line 1: colour cannot be rde"):
         rows(build, tmp_path, "rde\nblue", definition)
+
+
+def test_a_partial_function_gets_its_inputs_by_name(build):
+    rule = functools.partial(lambda b, a, p: (a - b) % p, p=5)
+    task = build(pellucid.task(inputs={"a": range(5), "b": range(5)}, answer=range(5))(rule))
+    assert task.expected(task.layout.from_values([(3, 1)])) == [2]
+
+
+def test_a_rule_that_fails_as_it_is_iterated_is_named(build):
+    pair = Slot(range(7), length=2)
+    with pytest.raises(InputError, match="raised ZeroDivisionError"):
+        build(pellucid.task(inputs={"xs": pair}, answer=pair)(lambda xs: (6 // x for x in xs)))

@@ -123,3 +123,20 @@ def test_repair_ends_in_no_failures_and_leaves_the_original_alone(cli, tmp_path)
     assert "hold_out_accuracy" not in scored.metrics
     assert cli("repair", run, "--study", study, "--out", out).refused("already holds a run")
     assert cli("repair", "zoo:jigsaw", "--out", tmp_path / "x").refused("cannot be repaired")
+
+
+def says_zero(tokens):
+    return torch.eye(2)[torch.zeros_like(tokens)]
+
+
+def test_the_part_that_a_shard_checked_is_not_a_condition():
+    scattered = pellucid.task(inputs={"a": range(400), "b": range(100)}, answer=[0, 1])
+    study = scattered(lambda a, b: int((a * 7919 + 1) * (b * 104_729 + 5) % 1009 < 30))
+    verdict = pellucid.verify(says_zero, study=study, shard="1/4")
+    assert verdict.failures > 100 and not verdict.complete and verdict.conditions is None
+
+
+def test_values_past_any_machine_integer_have_conditions():
+    huge = pellucid.task(inputs={"a": [2**70 * n for n in range(9)], "b": range(50)}, answer=[0, 1])
+    (line,) = pellucid.verify(says_zero, study=huge(lambda a, b: int(a == 2**70))).conditions.lines
+    assert line.words == f"a is {2**70}"

@@ -30,13 +30,18 @@ class Attribution:
 
 
 @torch.no_grad()
-def measure(run: Run) -> Attribution:
-    """Split the right token's lead among the parts of `run`'s model, on test inputs."""
+def measure(run: Run) -> Attribution | None:
+    """Split the right token's lead among the parts of `run`'s model, on test inputs.
+
+    None if the answers to all of those are empty.
+    """
     task = samples.task_of(run)
     survey = samples.sample(task, "test")
     tokens, targets = task.solved(survey.inputs)
     # Each column of the targets is a position, at which only some inputs may have an output.
     due = np.flatnonzero((targets != PAD).any(0))
+    if not len(due):
+        return None
     shown = np.unique(due[np.linspace(0, len(due) - 1, _MOST_OUTPUTS).round().astype(int)])
     each = []
     for column in shown.tolist():

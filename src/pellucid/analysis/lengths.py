@@ -12,9 +12,11 @@ from pellucid.core.results import percent
 from pellucid.core.run import Run
 from pellucid.report import Curve, Prose, Row, Section
 from pellucid.tasks.slots import span_of
+from pellucid.tasks.token_task import TokenTask
 
 _INPUTS, _POINTS, _REACH = 200, 10, 4
 _KEPT = 0.9
+_DRAWS = 2000
 BASELINE = "always the commonest answer"
 
 
@@ -25,7 +27,7 @@ class Lengths:
     baseline: dict[int, float]
     """The accuracy of always giving the answer that is commonest at that length."""
     trained: list[int]
-    """The task's own lengths."""
+    """The task's own lengths, as far as training draws them."""
     obstacle: str
     """Why the longest lengths were not scored, if they were not."""
 
@@ -43,26 +45,36 @@ def measure(run: Run, longest: int | None = None) -> Lengths | None:
         longest: The last length to try. The default is the run's `task.plot_length`.
     """
     task = samples.task_of(run)
-    if not (trained := task.layout.lengths):
+    if not (own := task.layout.lengths):
         return None
     step = task.layout.inputs[task.layout.varying[0]].lengths.step
-    longest = longest or getattr(run.recipe.task, "plot_length", 0) or _REACH * trained[-1]
-    beyond = list(range(trained[-1] + step, longest + 1, step))
+    longest = longest or getattr(run.recipe.task, "plot_length", 0) or _REACH * own[-1]
+    beyond = list(range(own[-1] + step, longest + 1, step))
     accuracy, baseline, obstacle = {}, {}, ""
-    for length in [*_spread(trained), *_spread(beyond)]:
+    for length in [*_spread(own), *_spread(beyond)]:
         try:
             resized, (inputs, _, _) = task.at_length(length, _INPUTS)
-            accuracy[length] = float(resized.check(run.model, inputs).correct.mean())
+            correct = resized.check(run.model, inputs).correct
+            # Not the test inputs, of which a short length may have only one.
+            typical = resized.splits.survey(_INPUTS, "any", length=length).inputs
         except InputError as error:
-            if length in trained:  # A constraint may leave no inputs of this length.
+            if length in own:  # A constraint may leave no inputs of this length.
                 continue
             obstacle = str(error).partition(";")[0]
             break
-        # Not the test inputs, of which a short length may have only one.
-        typical = resized.splits.survey(_INPUTS, "any", length=length).inputs
+        accuracy[length] = float(correct.mean())
         answers = Counter(map(str, resized.expected(typical)))
         baseline[length] = max(answers.values()) / len(typical)
-    return Lengths(accuracy, baseline, trained, obstacle) if accuracy else None
+    return Lengths(accuracy, baseline, _trained(task), obstacle) if accuracy else None
+
+
+def _trained(task: TokenTask) -> list[int]:
+    """`hold_out`, a constraint or a sampler may keep the shortest or the longest from training."""
+    own, definition = task.layout.lengths, task.definition
+    if not (definition.hold_out or definition.constraint or definition.sample):
+        return own
+    drawn = task.layout.lengths_in(task.splits.draw(_DRAWS, np.random.default_rng(0), "training"))
+    return [length for length in own if drawn.min() <= length <= drawn.max()] or own
 
 
 def _spread(lengths: list[int]) -> list[int]:
@@ -72,8 +84,8 @@ def _spread(lengths: list[int]) -> list[int]:
 
 def section(found: Lengths) -> Section:
     words = (
-        f"The task's lists have {span_of(found.trained)} values, which is the shaded range. Each "
-        f"point is for up to {_INPUTS} inputs of one length."
+        f"The task's training lists have {span_of(found.trained)} values, which is the shaded "
+        f"range. Each point is for up to {_INPUTS} inputs of one length."
     )
     if beyond := [length for length in found.accuracy if length > found.trained[-1]]:
         length = next((x for x in beyond if found.accuracy[x] < _KEPT), beyond[-1])

@@ -9,6 +9,7 @@ import torch
 from pellucid import interp
 from pellucid.analysis import samples, views
 from pellucid.analysis.attribution import rivals
+from pellucid.core.prompts import PAD
 from pellucid.core.run import Run
 from pellucid.core.task import Inputs
 from pellucid.core.verdict import Counterexample
@@ -49,7 +50,8 @@ class OneInput:
     shown: str
     case: Counterexample
     attention: dict[str, interp.Labelled]
-    weakest: Weakest
+    weakest: Weakest | None
+    """None if the answer is empty and no word follows it, so that there is no output."""
     travel: Travel | None
 
 
@@ -67,8 +69,10 @@ def measure(run: Run, input: Any = None) -> OneInput:
     )
 
 
-def _weakest(run: Run, task: TokenTask, one: Inputs) -> Weakest:
+def _weakest(run: Run, task: TokenTask, one: Inputs) -> Weakest | None:
     tokens, targets = task.solved(one)
+    if (targets == PAD).all():
+        return None
     span, right, wrong = targets.shape[1], targets[0], rivals(run, tokens, targets)[0]
     logits, each = final_logits(run.model, tokens, span)[0], torch.arange(span)
     leads = logits[each, right] - logits[each, wrong]
@@ -112,7 +116,9 @@ def section(found: OneInput, title: str = "Inside one input") -> Section:
         f"For `{found.shown}` the model answers **{brief(case.got)}**, which {judgement}. Each row "
         "of a map shows where one position looks, with any earlier outputs filled in rightly."
     )
-    blocks = [words, views.attention_maps(found.attention), *_weakest_blocks(found.weakest)]
+    blocks = [words, views.attention_maps(found.attention)]
+    if found.weakest:
+        blocks += _weakest_blocks(found.weakest)
     if travel := found.travel:
         words = Prose(
             f"On `{brief(travel.other)}` the model should write {travel.wrong} in the place of "

@@ -23,6 +23,7 @@ from pellucid.report.sections import (
     verdict_banner,
     verdict_section,
 )
+from pellucid.tasks.beginnings import growing_list
 from pellucid.tasks.token_task import TokenTask
 from pellucid.verification import known_verdict
 
@@ -49,7 +50,8 @@ def task_report(
     inside = one_input.measure(run, example)
     verdict, evaluation = known_verdict(run), task.evaluate(run.model)
     metrics = {"failures": verdict.failures, "checked": verdict.checked, **evaluation.metrics}
-    blocks = [verdict_banner(verdict), _the_task(task, evaluation), one_input.section(inside)]
+    described = _the_task(task, evaluation, run.record.imported_from is not None)
+    blocks = [verdict_banner(verdict), described, one_input.section(inside)]
     blocks += own_sections
     for analysis in _ANALYSES:
         if found := analysis.measure(run):
@@ -65,7 +67,7 @@ def task_report(
     return run_report(title, run, blocks, metrics | dict(own_metrics or {}))
 
 
-def _the_task(task: TokenTask, evaluation: Evaluation) -> Section:
+def _the_task(task: TokenTask, evaluation: Evaluation, is_imported: bool) -> Section:
     layout, count = task.layout, task.splits.count("any")
     size = f"fewer than {large(task.splits.size)}" if count is None else large(count)
     slots = "; ".join(f"`{name}` is {slot}" for name, slot in layout.inputs.items())
@@ -73,10 +75,14 @@ def _the_task(task: TokenTask, evaluation: Evaluation) -> Section:
         f"{slots}. The answer is {layout.answer}. The model sees "
         f"`{' '.join(layout.words)}`. There are {size} inputs."
     )
-    if (share := task.train_share) < 1:
-        words += f" Training may draw on {percent(share)} of them, and never sees the others."
     if task.definition.hold_out:
-        words += " Those that `hold_out` picks are kept out of training, and are scored apart."
+        kept_out = "" if is_imported else "kept out of training, and "
+        words += f" Those that `hold_out` picks are {kept_out}scored apart."
+    if (share := task.train_share) < 1:
+        pool = "the others" if task.definition.hold_out else "them"
+        words += f" Training may draw on {percent(share)} of {pool}, and never on the rest."
+        if growing_list(layout) is not None:
+            words += " A short input is how longer ones begin, so all test inputs are the longest."
     if layout.working:
         words += " The model writes its own working first, and only its answer is judged."
     return Section("The task", [Prose(words), evaluation_table(evaluation)])

@@ -51,8 +51,7 @@ def _after_own_working(model: Model, layout: Layout, prompts: Inputs, targets: I
     written, leads = own_working(model, layout, prompts)
     worked = layout.continued(prompts, written)
     usable = lengths_of(worked) + lengths_of(targets) - 1 <= room_of(model)
-    if stop := _stop(layout.working, layout.preamble[1:]):
-        usable &= (written == layout.output_vocabulary.index(stop)).any(1)
+    usable &= _has_ended(layout, written)
     margin = np.zeros(len(prompts), np.float32)  # Where it never gets as far as an answer.
     answer = lowest(forced_margins(model, layout, worked[usable], targets[usable]))
     margin[usable] = np.minimum(answer, lowest(leads[usable]))
@@ -62,6 +61,13 @@ def _after_own_working(model: Model, layout: Layout, prompts: Inputs, targets: I
 def own_working(model: Model, layout: Layout, prompts: Inputs) -> tuple[Inputs, Margins]:
     stop = _stop(layout.working, layout.preamble[1:])
     return write(model, layout, prompts, layout.span(layout.preamble), stop)
+
+
+def _has_ended(layout: Layout, workings: Inputs) -> NDArray[np.bool_]:
+    """A working of varying length must end in its word. No answer follows one that does not."""
+    if stop := _stop(layout.working, layout.preamble[1:]):
+        return np.asarray((workings == layout.output_vocabulary.index(stop)).any(1))
+    return np.ones(len(workings), bool)
 
 
 def own_answers(
@@ -84,6 +90,7 @@ def own_answers(
         weakest = lowest(leads)
         # A working that ran on may leave too little room, which makes the answer wrong.
         most = np.clip(room_of(model) - lengths_of(prompts) + 1, 0, most)
+        most = np.where(_has_ended(layout, written), most, 0)
     outputs, leads = write(model, layout, prompts, most, _stop(layout.answer, ending[::-1]))
     labels = (
         labels_of(layout, own, gaps) if lead > 0 else [STRAY if lead else TIE]

@@ -166,6 +166,11 @@ class Definition:
             raise InputError(f"from the sampler of {self.name}, {error}") from None
 
     @property
+    def chooses_lengths(self) -> bool:
+        """Whether it has a sampler that cannot be told a length."""
+        return self.sample is not None and not self._samples_by_length
+
+    @property
     def _samples_by_length(self) -> bool:
         if not (self.sample and self.layout.varying):
             return False
@@ -184,6 +189,11 @@ class Definition:
                 f"{self.layout.show(inputs[row])}, which is not {slot}; mend the {role}, or "
                 f"widen {option}="
             ) from None
+        except Exception as error:  # A generator runs only now.
+            raise InputError(
+                f"for {self.layout.show(inputs[len(places)])}, the {role} of {self.name} "
+                f"{raised(error, file_of(function))}; mend the {role}"
+            ) from error
         return padded(places, None if slot.varies else slot.width)
 
     def _apply(

@@ -1,6 +1,7 @@
 """How a run knows its task again, without keeping any of its code."""
 
 import hashlib
+import itertools
 from typing import Self
 
 import numpy as np
@@ -31,6 +32,7 @@ class Identity(Settings):
     @classmethod
     def of(cls, definition: Definition, inputs: Inputs) -> Self:
         """`inputs` are a few that the task allows."""
+        _require_distinct_prompts(definition)
         layout, answers = definition.layout, definition.answers(inputs)
         both = map(layout.answer.values_at, (answers, definition.answers(inputs)))
         if (differs := np.array([x != y for x, y in zip(*both, strict=True)])).any():
@@ -77,6 +79,23 @@ class Identity(Settings):
         if _behaviour(definition) != self.behaviour:
             return "its rule, its constraint or its hold_out treats some inputs differently"
         return ""
+
+
+def _require_distinct_prompts(definition: Definition) -> None:
+    """If nothing shows where one list ends, two inputs look alike, even across the split."""
+    layout = definition.layout
+    if len(layout.varying) < 2:
+        return
+    shortest = itertools.product(*(layout.inputs[name].lengths[:8] for name in layout.varying))
+    lengths = np.array(list(itertools.islice(shortest, PROBES)))
+    inputs = layout.shortened(np.zeros((len(lengths), len(layout.choices)), np.int64), lengths)
+    inputs, seen = inputs[definition.allows(inputs)], dict[bytes, Inputs]()
+    for row, prompt in zip(inputs, layout.prompts(inputs), strict=True):
+        if (twin := seen.setdefault(prompt.tobytes(), row)) is not row:
+            raise InputError(
+                f"{layout.show(twin)} and {layout.show(row)} are the same tokens to a model of "
+                f"{definition.name}; in layout=, put a word between the lists that neither holds"
+            )
 
 
 def _behaviour(definition: Definition) -> str:

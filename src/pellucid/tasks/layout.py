@@ -120,6 +120,8 @@ class Layout(Settings):
     @property
     def covers(self) -> list[str]:
         """The outputs that must be right, in words."""
+        if self.answer.varies and not (self.ending or self.per_position):
+            return ["every token of the answer, but not where it ends, which no word marks"]
         if self.answer.varies:
             return ["every token of the answer", *self.ending]
         span = self.answer.span
@@ -176,7 +178,9 @@ class Layout(Settings):
         written = {}
         for name, slot in self._written_slots.items():
             follows_input = name == ANSWER and slot.length and not self.varying
-            if slot.varies or follows_input:
+            # A model that never read its own output has no tokens for a longer one.
+            can_grow = self.per_position or self.context > self.prompt_length
+            if can_grow and (slot.varies or follows_input):
                 longest = slot.width * growth + 1
                 if self.per_position:
                     prompt = sum(inputs[x].span if x in inputs else 1 for x in self.words)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pellucid.core.prompts import PAD
 from pellucid.core.task import Inputs
 from pellucid.tasks.reading import is_numeric
-from pellucid.tasks.slots import Slot, lengths_of
+from pellucid.tasks.slots import MAX_NUMBER, Slot, lengths_of
 from pellucid.tasks.token_task import TokenTask
 
 _PLACES = ("ones", "tens", "hundreds", "thousands")
@@ -33,7 +33,7 @@ def quantities(task: TokenTask, inputs: Inputs) -> Iterator[Quantity]:
     """What can be said of each of the `inputs` of a `task`, the plainest things first."""
     layout = task.layout
     slots = [(name, slot, slot.decode(codes)) for name, slot, codes in layout.cut(inputs)]
-    numbers = [each for each in slots if each[1].length is None and is_numeric(each[1])]
+    numbers = [each for each in slots if each[1].length is None and _has_sums(each[1])]
     for first, second in itertools.combinations(numbers[:_MOST_PAIRED], 2):
         yield from _of_a_pair(*first, *second, alone=len(numbers) == 2)
     for name, slot, places in [
@@ -47,7 +47,7 @@ def quantities(task: TokenTask, inputs: Inputs) -> Iterator[Quantity]:
 
 
 def _of_a_value(name: str, slot: Slot, places: Inputs) -> Iterator[Quantity]:
-    if not is_numeric(slot):
+    if not _has_sums(slot):
         yield Quantity(f"{name} is", _where_present(places, places), slot.values)
         return
     numbers = _numbers(slot, places)
@@ -70,7 +70,7 @@ def _of_a_list(name: str, slot: Slot, places: Inputs) -> Iterator[Quantity]:
         different = (present / np.maximum(copies, 1)).sum(1).round()
         yield Quantity(f"the number of different values in {name} is", different)
         yield Quantity(f"the count of the commonest value in {name} is", copies.max(1))
-    if is_numeric(slot):
+    if _has_sums(slot):
         yield from _of_numbers(name, slot, places)
     for column in range(min(places.shape[1], _MOST_COLUMNS)):
         yield from _of_a_value(f"{name.removeprefix('the ')}[{column}]", slot, places[:, column])
@@ -109,6 +109,13 @@ def _of_a_pair(
                 yield Quantity("there is", carries, (f"no {into}", f"a {into}"))
     yield Quantity(f"{a} − {b} is", x - y)
     yield Quantity(f"{a} + {b} is", x + y)
+
+
+def _has_sums(slot: Slot) -> bool:
+    """Whether its values are numbers that NumPy can add. Any others count as words."""
+    values = slot.values
+    ends = (values[0], values[-1]) if isinstance(values, range) else values
+    return is_numeric(slot) and max(map(abs, ends)) < MAX_NUMBER
 
 
 def _numbers(slot: Slot, places: Inputs) -> NDArray[Any]:

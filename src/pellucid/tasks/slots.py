@@ -21,7 +21,7 @@ from pellucid.core.task import Inputs
 
 MAX_TOKENS = 2**16
 MAX_POSITIONS = 4096
-_MAX_NUMBER = 2**62
+MAX_NUMBER = 2**62
 
 
 def listed(values: Any) -> tuple[Any, ...]:
@@ -126,7 +126,7 @@ class Slot(Settings):
                 raise ValueError(f"over {MAX_TOKENS:,} values are too many tokens; add digits=N")
             if self.reverse:
                 raise ValueError("reverse is the order of a number's digits; add digits=N")
-        elif (limit := self.base**self.digits) > _MAX_NUMBER:
+        elif (limit := self.base**self.digits) > MAX_NUMBER:
             raise ValueError("numbers must stay below 2^62; use a list of digits, with length=N")
         elif stray := [v for v in ends if not (type(v) is int and 0 <= v < limit)]:
             raise ValueError(f"{stray[0]!r} is not from 0 to {limit - 1}; change values or digits")

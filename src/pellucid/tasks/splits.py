@@ -5,7 +5,7 @@ seed, and holds for a domain of any size. Draws are even over the lengths of lis
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 
 from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
+from pellucid.tasks.beginnings import begins_another, growing_list
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.hashing import scramble
+from pellucid.tasks.length_chances import Chances, evening_out
 
 Split = Literal["training", "validation", "test", "hold_out", "any"]
 _SPLITS = ("training", "validation", "test", "hold_out")
+_UNSEEN = ("validation", "test")
 _NAMES = {"test": "test inputs", "hold_out": "inputs that hold_out picks", "any": "inputs"}
 _HELD_OUT_LOT = 2.0
 
@@ -28,7 +31,6 @@ _RAREST = 1000
 """A constraint may reject all but one in this many draws. Each draw is a call of it."""
 _PATIENCE = 200_000
 _CELLS_AT_ONCE = 2**18
-_PILOT, _MOST_FAVOURED = 20_000, 20
 
 
 class TooRare(InputError):
@@ -52,6 +54,7 @@ class Splits:
         """How many inputs there are before the constraint."""
         self._at_once = _CELLS_AT_ONCE // len(self.layout.choices)
         self._groups: dict[tuple[Split, int | None], list[Inputs]] = {}
+        self._chances: dict[Split, Chances] = {}
 
     # The split
 
@@ -74,7 +77,7 @@ class Splits:
         """How many inputs a split has, where that is known."""
         if self._listing is not None:
             return sum(map(len, self._by_length(split, None)))
-        if self.train_share == 1 and split in ("validation", "test"):
+        if self.train_share == 1 and split in _UNSEEN:
             return 0
         return self.size if split == "any" and self.definition.constraint is None else None
 
@@ -82,10 +85,15 @@ class Splits:
         """By the hash alone, which takes no call of the user's code."""
         if split in ("any", "hold_out") or (split == "training" and self.train_share == 1):
             return np.ones(len(inputs), bool)
-        return self._split_of(_lots(inputs)) == _SPLITS.index(split)
+        return self._falls_in(split, _lots(inputs), self.layout.lengths_in(inputs))
 
-    def _split_of(self, lots: NDArray[np.float64]) -> Inputs:
-        return np.searchsorted([*self._bounds, _HELD_OUT_LOT], lots, side="right")
+    def _falls_in(
+        self, split: Split, lots: NDArray[np.float64], lengths: Inputs
+    ) -> NDArray[np.bool_]:
+        """An input that begins another may be trained on as part of that, so it tests nothing."""
+        found = np.searchsorted([*self._bounds, _HELD_OUT_LOT], lots, side="right")
+        inside = np.asarray(found == _SPLITS.index(split))
+        return inside & ~begins_another(self.layout, lengths) if split in _UNSEEN else inside
 
     @cached_property
     def _bounds(self) -> list[float]:
@@ -126,7 +134,7 @@ class Splits:
             numbers, lots, lengths = self._listing
             kept = np.ones(len(lots), bool) if length is None else (lengths == length).all(1)
             if split != "any":
-                kept &= self._split_of(lots) == _SPLITS.index(split)
+                kept &= self._falls_in(split, lots, lengths)
             kinds = lengths[kept] @ (1 + lengths.max(initial=0)) ** np.arange(lengths.shape[1])
             self._groups[split, length] = [numbers[kept][kinds == k] for k in np.unique(kinds)]
         return self._groups[split, length]
@@ -159,7 +167,7 @@ class Splits:
         have = tried = judged = allowed = 0
         while have < n:
             wanted = min(int(1.15 * (n - have) * (tried + 1) / (have + 1)) + 8, self._at_once)
-            drawn = self.definition.propose(wanted, rng, self._lengths(wanted, rng, length))
+            drawn = self.definition.propose(wanted, rng, self._lengths(wanted, rng, split, length))
             if length is not None:
                 drawn = drawn[(self.layout.lengths_in(drawn) == length).all(1)]
             inside = drawn[self._may_be_in(split, drawn)]
@@ -181,55 +189,69 @@ class Splits:
         numbers = np.concatenate([rng.choice(*both) for both in zip(groups, counts, strict=True)])
         return self.layout.numbered(rng.permutation(numbers))
 
-    def _lengths(self, n: int, rng: Generator, length: int | None) -> Inputs:
+    def _lengths(self, n: int, rng: Generator, split: Split, length: int | None) -> Inputs:
         """`(draw, varying list)`: the lengths to propose."""
         lengths = np.full((n, len(self.layout.varying)), length or 0)
-        if length is None:
-            for column, (options, chances) in enumerate(self._chances):
+        if length is None and self.layout.varying:
+            if split not in self._chances:
+                self._chances[split] = self._even_chances(split)
+            for column, (options, chances) in enumerate(self._chances[split]):
                 lengths[:, column] = rng.choice(options, n, p=chances)
         return lengths
 
-    @cached_property
-    def _chances(self) -> list[tuple[Inputs, NDArray[np.float64] | None]]:
-        """Each varying list's lengths. Those that a constraint rejects more are proposed more."""
-        options = [np.array(self.layout.inputs[name].lengths) for name in self.layout.varying]
-        if not (options and self.definition.constraint) or self.definition.sample:
+    def _even_chances(self, split: Split) -> Chances:
+        definition, layout = self.definition, self.layout
+        options = [np.array(layout.inputs[name].lengths) for name in layout.varying]
+        if split in _UNSEEN and (column := growing_list(layout)) is not None:
+            options[column] = options[column][-1:]
+        # A short length has so few inputs that chance may put far more or fewer in a small split.
+        is_small = split in _UNSEEN and self.train_share < 1 and not definition.sample
+        rejects = definition.constraint and not definition.sample
+        holds_out = definition.hold_out and split != "any"
+        if not (is_small or rejects or holds_out) or definition.chooses_lengths:
             return [(own, None) for own in options]
-        rng, chances = np.random.default_rng(0), []
-        lengths = np.stack([rng.choice(own, _PILOT) for own in options], 1)
-        allowed = self.definition.allows(self.definition.propose(_PILOT, rng, lengths))
-        for own, column in zip(options, lengths.T, strict=True):
-            kept = np.bincount(column[allowed], minlength=own[-1] + 1)[own]
-            weights = 1 / np.maximum(kept, max(kept.max() / _MOST_FAVOURED, 1))
-            chances.append(weights / weights.sum())
-        return list(zip(options, chances, strict=True))
+        share = (1 - self.train_share) / 2 if is_small else 1
+        return evening_out(definition, options, partial(self.keeps, split), share)
+
+    # Surveys
 
     def survey(self, n: int, split: Split, seed: int = 0, length: int | None = None) -> Survey:
         """All of a split if it has at most `n` inputs, or else a sample.
 
-        A split that is empty, as the test inputs may be, gives way to the whole domain.
+        A split that is empty, as the test inputs may be, gives way to others, and says so.
         """
-        what = _NAMES.get(split, f"{split} inputs") + (
-            "" if length is None else f" of length {length}"
-        )
         if split == "training" and self.train_share == 1 and not self.definition.hold_out:
-            return self.survey(n, "any", seed, length)
-        try:
-            if self.count(split) == 0:
-                raise TooRare(f"{self.definition.name} has no {what}")
-            inputs, how = self._survey(n, split, np.random.default_rng(seed), length)
-        except TooRare:
-            if split in ("any", "hold_out") or (split == "training" and length is None):
-                raise
-            inputs, source, whole = self.survey(n, "any", seed, length)
-            reason = "are held out" if split == "test" else f"are {split} inputs"
-            return Survey(inputs, f"{source}, as none {reason}", whole)
-        unseen = ", never trained on" if split == "test" else ""
-        return Survey(inputs, f"{how} of the {what}{unseen}", how == "all")
+            split = "any"
+        for tried in (choices := self._stand_ins(split, length)):
+            try:
+                inputs, how = self._survey(n, tried, np.random.default_rng(seed), length)
+                break
+            except TooRare:
+                if tried == choices[-1]:
+                    raise
+        source = f"{how} of the {_NAMES.get(tried, f'{tried} inputs')}"
+        if length is not None:
+            source += f" of length {length}"
+        if tried != split:
+            holds_none = self.train_share == 1 and not self.definition.hold_out
+            source += ", as none are held out" if holds_none else f", as none are {split} inputs"
+        elif split == "test":
+            source += ", never trained on"
+        return Survey(inputs, source, how == "all")
+
+    def _stand_ins(self, split: Split, length: int | None) -> list[Split]:
+        """The split, and then what to survey if it is empty. What `hold_out` picks stays apart."""
+        if split in ("any", "hold_out") or (split == "training" and length is None):
+            return [split]
+        if split in _UNSEEN and self.definition.hold_out:
+            return [split, "training", "hold_out", "any"]
+        return [split, "any"]
 
     def _survey(
         self, n: int, split: Split, rng: Generator, length: int | None
     ) -> tuple[Inputs, str]:
+        if self.count(split) == 0 or (split in _UNSEEN and self._all_begin_others(length)):
+            raise TooRare(f"{self.definition.name} has no {_NAMES.get(split, f'{split} inputs')}")
         mixed = bool(self.layout.varying) and length is None
         sample = "a sample, even over lengths," if mixed else "a uniform sample"
         if self._listing is None:
@@ -241,6 +263,10 @@ class Splits:
             return self._draw_listed(n, rng, groups), sample
         chosen = rng.choice(np.concatenate(groups), min(n, count), replace=False)
         return self.layout.numbered(chosen), "all" if count <= n else sample
+
+    def _all_begin_others(self, length: int | None) -> bool:
+        lengths = np.full((1, len(self.layout.varying)), length or 0)
+        return length is not None and bool(begins_another(self.layout, lengths)[0])
 
     def _require_progress(
         self, split: Split, tried: int, judged: int, allowed: int, have: int

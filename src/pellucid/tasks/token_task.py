@@ -21,6 +21,7 @@ from pellucid.core.verdict import Counterexample
 from pellucid.models.stack import room_of
 from pellucid.tasks import answering, margin_map
 from pellucid.tasks.answering import Scores
+from pellucid.tasks.beginnings import begins_another, held_out_ends
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.input_files import read_inputs
 from pellucid.tasks.layout import Layout
@@ -213,6 +214,7 @@ class TokenTask(Task):
             before = tokens.shape[1] - targets.shape[1] - first
             tokens = F.pad(tokens.clamp(min=0), (0, after))
             targets = F.pad(targets, (before, after), value=PAD)
+            targets[held_out_ends(self.definition, inputs)] = PAD
         return {"tokens": tokens, "targets": targets}
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
@@ -306,8 +308,13 @@ class TokenTask(Task):
         source = data.name
         if self.train_share < 1 or self.definition.hold_out:
             fitting = self.layout.from_values(filter(self.reader.fits, found.values()))
-            seen = self.splits.within("training", fitting).sum()
-            source += f", of which {seen:,} are training inputs"
+            seen = self.splits.within("training", fitting)
+            source += f", of which {seen.sum():,} are training inputs"
+            seen |= self.definition.holds_out(fitting)
+            if begun := (
+                begins_another(self.layout, self.layout.lengths_in(fitting)) & ~seen
+            ).sum():
+                source += f" and {begun:,} more may begin such inputs"
         return task, Survey(inputs, source, False)
 
     def require_allowed(self, inputs: Inputs, origins: Sequence[str] = ()) -> None:

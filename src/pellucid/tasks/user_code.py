@@ -12,8 +12,11 @@ Function = Callable[..., Any]
 
 def argument_order(function: Function, names: Iterable[str]) -> Sequence[str]:
     """A function that names the inputs gets them by name; any other, in the order declared."""
-    declared, code = list(names), getattr(inspect.unwrap(function), "__code__", None)
-    own = code.co_varnames[: len(declared)] if code else ()
+    declared = list(names)
+    try:
+        own = list(inspect.signature(function).parameters)[: len(declared)]
+    except (TypeError, ValueError):  # Some built-in functions, such as `max`, have no signature.
+        return declared
     return own if set(own) == set(declared) else declared
 
 

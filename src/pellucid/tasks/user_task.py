@@ -22,9 +22,9 @@ class UserSettings(TaskSettings):
     """Label smoothing."""
     plot_length: int = Field(0, ge=0, le=MAX_POSITIONS)
     """How far reports plot accuracy against length; 0 for four times the task's longest."""
-    spare_tokens: int = Field(0, ge=0, le=MAX_TOKENS)
+    spare_tokens: int = Field(0, ge=0, le=MAX_TOKENS, repr=False)
     """How many tokens the model has after the task's own, as an imported one may."""
-    spare_outputs: int = Field(0, ge=0, le=MAX_TOKENS)
+    spare_outputs: int = Field(0, ge=0, le=MAX_TOKENS, repr=False)
     """Likewise for its outputs. To choose one of these is a wrong answer."""
     identity: Identity | None = Field(None, repr=False)
 

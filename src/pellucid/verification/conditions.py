@@ -66,6 +66,8 @@ def find_conditions(task: object, model: Model, verdict: Verdict) -> Conditions 
     failing, listed = verdict._failing, verdict.method == "exhaustive"
     if not isinstance(task, TokenTask) or failing is None or len(failing) < _FEWEST_FAILURES:
         return None
+    if listed and verdict.domain not in (None, verdict.checked):
+        return None  # They would describe the part that was checked, and not the failures.
     rate = verdict.rate.low if verdict.rate else verdict.failures / verdict.checked
     if rate * _LEAST_LIFT > 1 and verdict.method != "proof":
         return None
