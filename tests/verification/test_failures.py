@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
 import pellucid
 from pellucid import Slot
@@ -27,7 +26,7 @@ def zero_task(digits):
 
 def wrong_where(fault):
     """A model of a task whose answer is 0, from a function of the two numbers' digits."""
-    return lambda tokens: F.one_hot(fault(*tokens.chunk(2, 1)).long(), 2)[:, None].float()
+    return lambda tokens: torch.eye(2)[fault(*tokens.chunk(2, 1)).long()[:, None].expand_as(tokens)]
 
 
 def test_a_planted_fault_is_named_and_measured():
@@ -122,6 +121,8 @@ def test_repair_ends_in_no_failures_and_leaves_the_original_alone(cli, tmp_path)
     assert "repair may have trained" in scored.source and "never" not in scored.source
     assert "hold_out_accuracy" not in scored.metrics
     assert cli("repair", run, "--study", study, "--out", out).refused("already holds a run")
+    with pytest.raises(pellucid.InputError, match=r"^\S+mended has weights but no checkpoint"):
+        pellucid.resume(new)
     assert cli("repair", "zoo:jigsaw", "--out", tmp_path / "x").refused("cannot be repaired")
 
 

@@ -1,6 +1,7 @@
 """Going on with a training."""
 
 import copy
+from os import fspath
 from pathlib import Path
 
 from torch import nn
@@ -15,7 +16,7 @@ from pellucid.api.runs import (
 )
 from pellucid.api.train import Trained, finish, ready_trainer
 from pellucid.core.errors import InputError
-from pellucid.core.run import CHECKPOINT, WEIGHTS, read_record, read_weights, same_weights
+from pellucid.core.run import CHECKPOINT, WEIGHTS, Run, read_record, read_weights, same_weights
 from pellucid.studies.choosing import StudyLike
 
 
@@ -41,22 +42,23 @@ def resume(
         wandb: Whether to log to Weights & Biases too.
     """
     folder = locate(run)
+    name = run.name if isinstance(run, Run) else fspath(run)
     record = read_record(folder)
     if (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
-        raise InputError(f"{run} has weights but no {CHECKPOINT} to go on from; train a new run")
+        raise InputError(f"{name} has weights but no {CHECKPOINT} to go on from; train a new run")
     require_takes_module(folder, record, model)
     if model is None:
         model = _to_train_on(known_module(run), folder)
     opened = assemble(folder, record, named_study(run, study), model)
     if data is not None:
         if record.data is None and not opened.task.needs_data:
-            raise InputError(f"{run} was trained without --data, so it must go on without")
+            raise InputError(f"{name} was trained without --data, so it must go on without")
         opened.record.data = opened.task.trained_on = Path(data).expanduser().resolve()
     before = opened.task.seen.digest()
     trainer = ready_trainer(opened, device, wandb)
     if data is not None and before not in (None, opened.task.seen.digest()):
         raise InputError(
-            f"{data} holds examples that {run} was not trained on; give the data that it had, or "
+            f"{data} holds examples that {name} was not trained on; give the data that it had, or "
             "train a new run"
         )
     return finish(trainer, wandb, steps)
