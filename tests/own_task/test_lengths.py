@@ -259,7 +259,7 @@ def test_lengths_that_are_held_out_are_not_shown_as_trained(train):
     assert analysis.lengths.measure(run).trained == [1, 2]
     assert "that hold_out picks of length 3" in pellucid.evaluate(run, length=3).source
     scored = pellucid.evaluate(run)
-    assert scored.examples == 4 + 16 and "none are held out" not in scored.source
+    assert scored.examples == 4 + 16 and "inputs that hold_out leaves" in scored.source
 
 
 @pytest.mark.parametrize("longest", [6, 18])

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pellucid.core.prompts import PAD
+from pellucid.core.results import Prediction
 from pellucid.core.task import Inputs, Model
 from pellucid.models.stack import room_of
 from pellucid.tasks.layout import Layout
@@ -19,6 +20,14 @@ TIE = "(a tie)"
 """Stands for an output at which the model has two favourites."""
 STRAY = "(not an output)"
 """Stands for a favourite that is none of the task's outputs, or for logits that are not numbers."""
+
+
+class WorkedPrediction(Prediction):
+    working: str
+    """What the model wrote before its answer."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\nIts working: {self.working}"
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,17 @@ def own_answers(
         for own, gaps, lead in zip(outputs, leads, weakest, strict=True)
     )
     return [_value(layout.answer, own, ending) for own in labels]
+
+
+def prediction(
+    model: Model, layout: Layout, prompt: Inputs, output: Any, expected: Any
+) -> Prediction:
+    """The answer to one prompt, with any working that the model wrote before it."""
+    if not layout.working:
+        return Prediction(output=output, expected=expected)
+    written, leads = own_working(model, layout, prompt)
+    working = " ".join(labels_of(layout, written[0], leads[0]))
+    return WorkedPrediction(output=output, expected=expected, working=working)
 
 
 def labels_of(layout: Layout, outputs: Inputs, leads: Margins) -> list[str]:

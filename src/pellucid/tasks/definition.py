@@ -15,7 +15,8 @@ from pellucid.core.errors import InputError
 from pellucid.core.task import Inputs
 from pellucid.tasks.automaton import Automaton
 from pellucid.tasks.hashing import source_digest
-from pellucid.tasks.layout import ANSWER, WORKING, Layout, brief
+from pellucid.tasks.layout import Layout, brief
+from pellucid.tasks.outline import ANSWER, WORKING
 from pellucid.tasks.slots import Slot, lengths_of, padded
 from pellucid.tasks.stepped import CHECKED_WHOLE, Agreement, Stepped
 from pellucid.tasks.transitions import TooLarge

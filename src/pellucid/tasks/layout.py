@@ -10,15 +10,13 @@ from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from pellucid.core.errors import InputError
 from pellucid.core.prompts import PAD
-from pellucid.core.settings import Settings
 from pellucid.core.task import Inputs
+from pellucid.tasks.outline import ANSWER, WORKING, Outline
 from pellucid.tasks.slots import MAX_POSITIONS, MAX_TOKENS, Slot, lengths_of, listed, padded
-
-ANSWER, WORKING = "answer", "working"
 
 Labels = Annotated[tuple[str, ...], BeforeValidator(lambda given: tuple(map(str, listed(given))))]
 
@@ -27,35 +25,14 @@ _BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxstring = 100
 brief = _BRIEF.repr
 
 
-class Layout(Settings):
-    """The sequence is the *prompt*, and then the *outputs*: any working, the answer, any ending."""
+class Layout(Outline):
+    """An outline, with the numbers of its tokens and the codes of its inputs."""
 
-    inputs: dict[str, Slot] = Field(min_length=1)
-    answer: Slot
-    words: tuple[str, ...]
-    """The sequence: each slot's name, and any other word for a token of its own."""
     tokens: Labels | None = None
     outputs: Labels | None = None
-    per_position: bool = False
-    """The answer is read at the prompt's last positions, and not written after it."""
-    working: Slot | None = None
-    """What the model writes before its answer, as on a scratchpad."""
 
     @model_validator(mode="after")
-    def _is_a_sequence(self) -> Self:
-        if stray := [x for x in self.inputs if not x.isidentifier() or x in self._written_slots]:
-            raise ValueError(f"an input cannot be called {stray[0]!r}; use another plain name")
-        if missing := [name for name in self.inputs if name not in self.words]:
-            raise ValueError(f"the layout leaves out {missing[0]}; add it, with spaces around it")
-        if not self.per_position:
-            self._require_outputs()
-        elif ANSWER in self.words or self.working or self.answer.span > self.prompt_length:
-            raise ValueError(
-                "per_position reads the answer at the prompt's last positions; leave `answer` and "
-                "any working out of the layout, and keep the answer no longer than the prompt"
-            )
-        if not self.shortest_prompt:
-            raise ValueError("a prompt could be empty; start the layout with a word such as BOS")
+    def _has_its_tokens(self) -> Self:
         if self.context > MAX_POSITIONS or len(self.vocabulary) > MAX_TOKENS:
             raise ValueError(
                 f"a task has at most {MAX_POSITIONS:,} positions and {MAX_TOKENS:,} tokens; "
@@ -69,124 +46,6 @@ class Layout(Settings):
             if lacking := sorted(set(needed) - set(has)):
                 raise ValueError(f"{option} lacks {lacking[0]!r}; list it in {option}=[...]")
         return self
-
-    def _require_outputs(self) -> None:
-        for name in self._written_slots:
-            if self.words.count(name) != 1 or {*self.output_words} & {*self.inputs}:
-                raise ValueError(f"the layout must have `{name}` once, after every input")
-        if self.working and (WORKING in self.ending or len(self.preamble) > 2):
-            raise ValueError("put `working` before `answer`, with at most one word between them")
-        if self.working and self.working.varies and len(self.preamble) < 2:
-            raise ValueError("a working of varying length needs a word after it; add one, like END")
-        for slot, after in ((self.working, self.preamble[1:]), (self.answer, self.ending)):
-            if slot and slot.varies and after and after[0] in slot.symbols:
-                raise ValueError(
-                    f"{after[0]} cannot both be in a list and end it; use another word"
-                )
-
-    # The parts of the sequence
-
-    @cached_property
-    def _written_slots(self) -> dict[str, Slot]:
-        return {**({WORKING: self.working} if self.working else {}), ANSWER: self.answer}
-
-    @cached_property
-    def _slots(self) -> dict[str, Slot]:
-        return self.inputs | self._written_slots
-
-    @cached_property
-    def prompt_words(self) -> tuple[str, ...]:
-        written = (i for i, word in enumerate(self.words) if word in self._written_slots)
-        return self.words[: next(written, None)]
-
-    @cached_property
-    def output_words(self) -> tuple[str, ...]:
-        return self.words[len(self.prompt_words) :] or (ANSWER,)
-
-    @property
-    def preamble(self) -> tuple[str, ...]:
-        """The words that the model writes before its answer."""
-        return self.output_words[: self.output_words.index(ANSWER)]
-
-    @property
-    def ending(self) -> tuple[str, ...]:
-        """The words that it writes after its answer."""
-        return self.output_words[len(self.preamble) + 1 :]
-
-    @cached_property
-    def markers(self) -> list[str]:
-        return [word for word in self.prompt_words if word not in self.inputs]
-
-    @property
-    def covers(self) -> list[str]:
-        """The outputs that must be right, in words."""
-        if self.answer.varies and not (self.ending or self.per_position):
-            return ["every token of the answer, but not where it ends, which no word marks"]
-        if self.answer.varies:
-            return ["every token of the answer", *self.ending]
-        span = self.answer.span
-        return ["answer" if span == 1 else f"all {span} tokens of the answer", *self.ending]
-
-    # Lengths
-
-    def span(self, words: Iterable[str]) -> int:
-        """The most tokens that these words take."""
-        return sum(self._slots[word].span if word in self._slots else 1 for word in words)
-
-    @cached_property
-    def prompt_length(self) -> int:
-        return self.span(self.prompt_words)
-
-    @cached_property
-    def shortest_prompt(self) -> int:
-        slots = (self.inputs[word] for word in self.prompt_words if word in self.inputs)
-        return len(self.markers) + sum(slot.tokens_for(slot.lengths[0]) for slot in slots)
-
-    @cached_property
-    def context(self) -> int:
-        """The most tokens that the model reads: the prompt, and every output but the last."""
-        fed_back = 0 if self.per_position else self.span(self.output_words) - 1
-        return self.prompt_length + fed_back
-
-    @cached_property
-    def varies(self) -> bool:
-        """Whether sequences differ in length."""
-        return any(slot.varies for slot in self._slots.values())
-
-    @cached_property
-    def varying(self) -> list[str]:
-        """The inputs whose length varies."""
-        return [name for name, slot in self.inputs.items() if slot.varies]
-
-    @cached_property
-    def lengths(self) -> list[int]:
-        """The lengths that all of those can have at once."""
-        each = [set(self.inputs[name].lengths) for name in self.varying]
-        return sorted(set.intersection(*each)) if each else []
-
-    def lengths_in(self, inputs: Inputs) -> Inputs:
-        """`(input, varying list)`."""
-        found = [lengths_of(codes) for _, slot, codes in self.cut(inputs) if slot.varies]
-        return np.array(found, np.int64).reshape(len(found), len(inputs)).T
-
-    def resized(self, lengths: Mapping[str, range]) -> Self:
-        """With other lengths for some lists. Lists that the model writes get room to match."""
-        inputs, growth = dict(self.inputs), 1
-        for name, allowed in lengths.items():
-            inputs[name] = self.inputs[name].replace(f"{name}: ", length=allowed)
-            growth = max(growth, math.ceil(allowed[-1] / self.inputs[name].width))
-        written = {}
-        for name, slot in self._written_slots.items():
-            follows_input = name == ANSWER and slot.length and not self.varying
-            # A model that never read its own output has no tokens for a longer one.
-            can_grow = self.per_position or self.context > self.prompt_length
-            if can_grow and (slot.varies or follows_input):
-                longest = slot.width * growth + 1
-                if self.per_position:
-                    prompt = sum(inputs[x].span if x in inputs else 1 for x in self.words)
-                    longest = max(n for n in range(longest + 1) if slot.tokens_for(n) <= prompt)
-                written[name] = slot.replace(length=range(longest + 1), distinct=False)
-        return self.replace(inputs=inputs, **written)
 
     # Tokens
 
@@ -285,6 +144,11 @@ class Layout(Settings):
         slots = self.inputs.values()
         each = np.unravel_index(numbers, [slot.size for slot in slots])
         return np.hstack([slot.numbered(own) for slot, own in zip(slots, each, strict=True)])
+
+    def lengths_in(self, inputs: Inputs) -> Inputs:
+        """`(input, varying list)`."""
+        found = [lengths_of(codes) for _, slot, codes in self.cut(inputs) if slot.varies]
+        return np.array(found, np.int64).reshape(len(found), len(inputs)).T
 
     def shortened(self, rows: Inputs, lengths: Inputs) -> Inputs:
         """Inputs of full length, cut to the `lengths`: `(input, varying list)`."""

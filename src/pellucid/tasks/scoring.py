@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pellucid.core.errors import InputError
 from pellucid.core.prompts import PAD
 from pellucid.core.task import Inputs, Model
 from pellucid.layers import Memory
 from pellucid.models.guest import Guest, is_plain_stack
-from pellucid.models.stack import final_logits, room_of
+from pellucid.models.stack import room_of
 from pellucid.tasks.layout import Layout
 from pellucid.tasks.slots import lengths_of
 
@@ -95,6 +95,23 @@ def write(
     return outputs, leads
 
 
+def require_room(
+    model: Model, layout: Layout, inputs: Inputs, prompts: Inputs, counts: Inputs | int
+) -> None:
+    """Refuse inputs whose prompts, with `counts` outputs, are longer than the model can read."""
+    if layout.context <= room_of(model):
+        return
+    needed = lengths_of(prompts)
+    if not layout.per_position:
+        needed += counts - 1
+    if (most := needed.max(initial=0)) > room_of(model):
+        raise InputError(
+            f"length {layout.lengths_in(inputs).max(initial=0)} takes {most} positions, and this "
+            f"model has {room_of(model)}; use shorter lists, or train with a larger "
+            "--model.context or with --model.positions rotary"
+        )
+
+
 def _greedily(model: Model, layout: Layout, tokens: Inputs, count: int) -> Iterator[Tensor]:
     """The logits `(input, output token)` of each of `count` outputs, given the top ones before."""
     logits_of = _final_logits(model, layout)
@@ -124,22 +141,6 @@ def _final_logits(model: Model, layout: Layout) -> Callable[[Inputs, int], Tenso
     if layout.per_position:  # The tokens hold no output, so the model may look at them all.
         return lambda tokens, count: guest.whole(torch.from_numpy(tokens))[:, -count:]
     return lambda tokens, count: guest(torch.from_numpy(tokens), last=count)
-
-
-def training_logits(model: Model, layout: Layout, tokens: Tensor, targets: Tensor) -> Tensor:
-    """The logits for a training batch's targets, from what the model will see when it is scored."""
-    count = targets.shape[1]
-    if not isinstance(model, Guest):
-        return final_logits(model, tokens, count)
-    if model.causal or not layout.per_position:
-        return model(tokens, last=count)
-    # A model that looks ahead would see the filler after a short prompt, so each length runs apart.
-    width = tokens.shape[1]
-    lengths = width - (targets != PAD).flip(1).int().argmax(1)
-    groups = [(lengths == length).nonzero()[:, 0] for length in lengths.unique()]
-    pieces = [model.whole(tokens[rows, : lengths[rows[0]]]) for rows in groups]
-    logits = torch.cat([F.pad(piece, (0, 0, 0, width - piece.shape[1])) for piece in pieces])
-    return logits[torch.cat(groups).argsort(), -count:]
 
 
 def _alike(layout: Layout, prompts: Inputs, counts: Inputs) -> Iterator[tuple[Inputs, int, int]]:

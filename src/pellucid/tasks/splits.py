@@ -22,7 +22,8 @@ from pellucid.tasks.length_chances import Chances, evening_out
 Split = Literal["training", "validation", "test", "hold_out", "any"]
 _SPLITS = ("training", "validation", "test", "hold_out")
 _UNSEEN = ("validation", "test")
-_NAMES = {"test": "test inputs", "hold_out": "inputs that hold_out picks", "any": "inputs"}
+_NAMES = {split: f"{split} inputs" for split in _SPLITS}
+_NAMES |= {"hold_out": "inputs that hold_out picks", "any": "inputs"}
 _HELD_OUT_LOT = 2.0
 
 # Stored runs' splits rest on these two, since a listed domain is split by rank.
@@ -80,6 +81,14 @@ class Splits:
         if self.train_share == 1 and split in _UNSEEN:
             return 0
         return self.size if split == "any" and self.definition.constraint is None else None
+
+    def trained_among(self, inputs: Inputs) -> str:
+        """How many of some allowed inputs training may have seen, in words."""
+        trained = self.within("training", inputs)
+        unseen = ~trained & ~self.definition.holds_out(inputs)
+        begun = (unseen & begins_another(self.layout, self.layout.lengths_in(inputs))).sum()
+        more = f" and {begun:,} more may begin such inputs" if begun else ""
+        return f"{trained.sum():,} are training inputs{more}"
 
     def _may_be_in(self, split: Split, inputs: Inputs) -> NDArray[np.bool_]:
         """By the hash alone, which takes no call of the user's code."""
@@ -229,15 +238,19 @@ class Splits:
             except TooRare:
                 if tried == choices[-1]:
                     raise
-        source = f"{how} of the {_NAMES.get(tried, f'{tried} inputs')}"
+        return Survey(inputs, f"{how} of the {self._named(tried, split, length)}", how == "all")
+
+    def _named(self, split: Split, wanted: Split, length: int | None) -> str:
+        """A split in words, with why it stands for the one that was `wanted`, if it does."""
+        name, has_tests = _NAMES[split], self.train_share < 1
+        if split == "training" and not has_tests:  # An imported model may never have seen them.
+            name = "inputs that hold_out leaves"
         if length is not None:
-            source += f" of length {length}"
-        if tried != split:
-            holds_none = self.train_share == 1 and not self.definition.hold_out
-            source += ", as none are held out" if holds_none else f", as none are {split} inputs"
-        elif split == "test":
-            source += ", never trained on"
-        return Survey(inputs, source, how == "all")
+            name += f" of length {length}"
+        if split == wanted:
+            return f"{name}, never trained on" if split == "test" else name
+        lacking = _NAMES[wanted] if has_tests or self.definition.hold_out else "held out"
+        return f"{name}, as none are {lacking}"
 
     def _stand_ins(self, split: Split, length: int | None) -> list[Split]:
         """The split, and then what to survey if it is empty. What `hold_out` picks stays apart."""
@@ -251,7 +264,7 @@ class Splits:
         self, n: int, split: Split, rng: Generator, length: int | None
     ) -> tuple[Inputs, str]:
         if self.count(split) == 0 or (split in _UNSEEN and self._all_begin_others(length)):
-            raise TooRare(f"{self.definition.name} has no {_NAMES.get(split, f'{split} inputs')}")
+            raise TooRare(f"{self.definition.name} has no {_NAMES[split]}")
         mixed = bool(self.layout.varying) and length is None
         sample = "a sample, even over lengths," if mixed else "a uniform sample"
         if self._listing is None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -18,30 +17,22 @@ from pellucid.core.prompts import PAD
 from pellucid.core.results import Evaluation, Prediction, Share
 from pellucid.core.task import Batch, Inputs, Model, Outcome, Task, check_sample_options
 from pellucid.core.verdict import Counterexample
-from pellucid.models.stack import room_of
-from pellucid.tasks import answering, margin_map
+from pellucid.tasks import answering, loss, margin_map
 from pellucid.tasks.answering import Scores
-from pellucid.tasks.beginnings import begins_another, held_out_ends
+from pellucid.tasks.beginnings import held_out_ends
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.input_files import read_inputs
 from pellucid.tasks.layout import Layout
 from pellucid.tasks.mutation import mutate
 from pellucid.tasks.pairs import Pairs, pair_up
 from pellucid.tasks.reading import Reader
-from pellucid.tasks.scoring import training_logits, write
+from pellucid.tasks.resizing import lacking_lengths, resized_layout
+from pellucid.tasks.scoring import require_room, write
 from pellucid.tasks.slots import lengths_of
 from pellucid.tasks.splits import Split, Splits, Survey, TooRare
 
 _EXAMPLES, _MONITORED = 10_000, 512
 _TOKENS_IN_MEMORY = 2**21
-
-
-class WorkedPrediction(Prediction):
-    working: str
-    """What the model wrote before its answer."""
-
-    def __str__(self) -> str:
-        return f"{super().__str__()}\nIts working: {self.working}"
 
 
 class TokenTask(Task):
@@ -96,22 +87,14 @@ class TokenTask(Task):
 
     def resized(self, lengths: Mapping[str, range]) -> "TokenTask":
         """The task with other `lengths` for the lists named, and no input held out."""
-        layout = self.layout.resized(lengths)
+        layout = resized_layout(self.layout, lengths)
         definition = self._definition and self._definition.resized(layout)
         return TokenTask(self.name, layout, definition)
 
     def holding(self, values: Sequence[Any]) -> tuple["TokenTask", Inputs]:
         """These inputs as codes, and a task that has their lengths: this one, if it does."""
-        names, task = list(self.layout.inputs), self
-        try:
-            rows = [dict(zip(names, x if names[1:] else [x], strict=True)) for x in values]
-            found = {name: {len(row[name]) for row in rows} for name in self.layout.varying}
-        except (TypeError, ValueError):  # `from_values` says what is wrong.
-            found = {}
-        slots = self.layout.inputs
-        lacking = (name for name, own in found.items() if not own <= set(slots[name].lengths))
-        if wider := {name: range(min(found[name]), max(*found[name], 1) + 1) for name in lacking}:
-            task = self.resized(wider)
+        lacking = lacking_lengths(self.layout, values)
+        task = self.resized(lacking) if lacking else self
         return task, task.layout.from_values(values)
 
     def at_length(self, length: int, n: int, seed: int = 0) -> tuple["TokenTask", Survey]:
@@ -208,23 +191,12 @@ class TokenTask(Task):
             raise InputError(f"{held_out} is held out; draw training batches with task.sample")
         tokens, targets = self.solved(inputs)
         if self.layout.varies:
-            # Every batch gets one shape. No output is due at or after the filler, so none sees it.
-            after = self.context - tokens.shape[1]
-            first = 0 if self.layout.per_position else self.layout.shortest_prompt - 1
-            before = tokens.shape[1] - targets.shape[1] - first
-            tokens = F.pad(tokens.clamp(min=0), (0, after))
-            targets = F.pad(targets, (before, after), value=PAD)
+            tokens, targets = loss.filled(self.layout, tokens, targets)
             targets[held_out_ends(self.definition, inputs)] = PAD
         return {"tokens": tokens, "targets": targets}
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
-        targets = batch["targets"]
-        logits = training_logits(model, self.layout, batch["tokens"], targets).flatten(0, 1)
-        options: dict[str, Any] = {"label_smoothing": self.smoothing, "ignore_index": PAD}
-        if not self.layout.varies:
-            return F.cross_entropy(logits, targets.flatten(), **options)
-        each = F.cross_entropy(logits, targets.flatten(), reduction="none", **options)
-        return (each.view_as(targets).sum(1) / (targets != PAD).sum(1).clamp(min=1)).mean()
+        return loss.cross_entropy(model, self.layout, batch, self.smoothing)
 
     def monitor(self, model: Model) -> dict[str, float]:
         return {
@@ -308,13 +280,7 @@ class TokenTask(Task):
         source = data.name
         if self.train_share < 1 or self.definition.hold_out:
             fitting = self.layout.from_values(filter(self.reader.fits, found.values()))
-            seen = self.splits.within("training", fitting)
-            source += f", of which {seen.sum():,} are training inputs"
-            seen |= self.definition.holds_out(fitting)
-            if begun := (
-                begins_another(self.layout, self.layout.lengths_in(fitting)) & ~seen
-            ).sum():
-                source += f" and {begun:,} more may begin such inputs"
+            source += f", of which {self.splits.trained_among(fitting)}"
         return task, Survey(inputs, source, False)
 
     def require_allowed(self, inputs: Inputs, origins: Sequence[str] = ()) -> None:
@@ -327,20 +293,15 @@ class TokenTask(Task):
 
     def predict(self, model: Model, words: Sequence[str]) -> Prediction:
         task, inputs = self.holding([self.reader.value(*words)])
-        expected = None
+        prompts, expected = task.layout.prompts(inputs), None
         if self._definition:
             task.require_allowed(inputs)
             expected = task.expected(inputs)[0]
-            task._require_room(model, inputs, task.layout.prompts(inputs), task.outputs(inputs))
+            require_room(model, task.layout, inputs, prompts, lengths_of(task.outputs(inputs)))
         output = task.answers(model, inputs)[0]
         if isinstance(output, str) and task is not self:  # It may have stopped for want of room.
-            written = np.zeros((1, len(output.split()) + 1), np.int64)
-            task._require_room(model, inputs, task.layout.prompts(inputs), written)
-        if not task.layout.working:
-            return Prediction(output=output, expected=expected)
-        written, leads = answering.own_working(model, task.layout, task.layout.prompts(inputs))
-        working = " ".join(answering.labels_of(task.layout, written[0], leads[0]))
-        return WorkedPrediction(output=output, expected=expected, working=working)
+            require_room(model, task.layout, inputs, prompts, len(output.split()) + 1)
+        return answering.prediction(model, task.layout, prompts, output, expected)
 
     def _scores(self, model: Model, inputs: Inputs) -> Iterator[tuple[Scores, int]]:
         """A bounded number of inputs at a time, with the digest of their right outputs."""
@@ -350,22 +311,9 @@ class TokenTask(Task):
             prompts = layout.prompts(some)
             preambles, targets = self.definition.preambles(some), self.definition.targets(some)
             outputs = layout.joined(preambles, targets)
-            self._require_room(model, some, prompts, outputs)
+            require_room(model, layout, some, prompts, lengths_of(outputs))
             scores = answering.score(model, layout, prompts, preambles, targets)
             yield scores, self._digest(some, outputs)
-
-    def _require_room(self, model: Model, inputs: Inputs, prompts: Inputs, outputs: Inputs) -> None:
-        if self.context <= room_of(model):
-            return
-        needed = lengths_of(prompts)
-        if not self.layout.per_position:
-            needed += lengths_of(outputs) - 1
-        if (most := needed.max(initial=0)) > room_of(model):
-            raise InputError(
-                f"length {self.layout.lengths_in(inputs).max(initial=0)} takes {most} positions, "
-                f"and this model has {room_of(model)}; use shorter lists, or train with a larger "
-                "--model.context or with --model.positions rotary"
-            )
 
     def _digest(self, inputs: Inputs, outputs: Inputs) -> int:
         """A rule that is part of Pellucid needs none."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from pellucid.core.prompts import PAD
 from pellucid.tasks.automaton import is_number, most_pieces
-from pellucid.tasks.layout import ANSWER
+from pellucid.tasks.outline import ANSWER
 from pellucid.tasks.slots import Slot, lengths_of
 from pellucid.tasks.transitions import MAX_TRANSITIONS, NO_ANSWER, Piece, Transitions
 from pellucid.verification.proof.graph import MAX_TABLE, Graph
