@@ -188,7 +188,7 @@ def test_wandb_gets_one_run_for_a_training_and_the_callers_stays_open(tmp_path):
 @pytest.mark.parametrize(
     "place",
     [
-        "pellucid.models.stack._block",
+        "pellucid.models.stack.build_block",
         "pellucid.training.trainer.Optimizer",
         "pellucid.training.checkpoint.Checkpoint.write",
     ],

@@ -56,7 +56,9 @@ def _refuse_numbering(reader: Reader, lines: list[tuple[str, str]]) -> None:
         return
     origin, line = lines[0]
     commas = line.count(",")
-    is_table = commas > 0 and all(other.count(",") == commas for _, other in lines)
+    # Among lists of varying length, only rows of one width suggest a table.
+    is_even = not reader.layout.varying or all(other.count(",") == commas for _, other in lines)
+    is_table = commas > 0 and is_even
     if is_table and line == ",".join(map(str, range(commas + 1))) and _is_input(reader, line):
         raise InputError(
             f"{origin}: {line} could be an input or the columns' numbers; remove it, or put a "
