@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pellucid
 from pellucid import studies
+from pellucid.core import files
 from pellucid.core.run import METRICS, RECORD, RESULTS, SEEN, SNAPSHOTS, WEIGHTS, ZOO
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
 parser.add_argument("name")
 parser.add_argument("--snapshots", action="store_true", help="also ship the kept snapshots")
-parser.add_argument("--probes", action="store_true", help="also ship the fitted probes")
+parser.add_argument("--probes", action="store_true", help="also ship probes, in half precision")
 arguments = parser.parse_args()
 
 run, target = pellucid.load(arguments.run), ZOO / arguments.name
@@ -29,7 +30,11 @@ if arguments.snapshots:
 results = run.results_folder()
 kept = ["verdict-complete", *studies.get(record.study).shipped_results]
 paths = [results / f"{name}.json" for name in kept]
-paths += results.glob("*.safetensors") if arguments.probes else []
 for path in filter(Path.exists, paths):
     (target / RESULTS / results.name).mkdir(parents=True, exist_ok=True)
     shutil.copy(path, target / RESULTS / results.name)
+if arguments.probes:
+    for path in results.glob("*.safetensors"):
+        tensors, notes = files.read_tensors(path)
+        halved = {name: tensor.half() for name, tensor in tensors.items()}
+        files.write_tensors(target / RESULTS / results.name / path.name, halved, **notes)

@@ -84,6 +84,29 @@ def test_snapshots_give_a_curve_that_outlasts_them(jamba, monkeypatch):
     assert board_games.probe(run, games=20).training == probed.training
 
 
+def test_a_quick_look_replaces_no_larger_fit_or_sample(tiny):
+    def files():
+        return {path.name: path.read_bytes() for path in run.results_folder().iterdir()}
+
+    run = tiny("othello", 10, layers=1)
+    assert not board_games.probe(run, games=30).larger_fit_kept
+    board_games.explain(run, cases=20)
+    before = files()
+    for games, passes in ((20, 5), (30, 1)):
+        smaller = board_games.probe(run, games=games, passes=passes)
+        assert smaller.size == (games, passes)
+        assert "not stored" in str(smaller)
+    assert board_games.explain(run, cases=10).metrics["intervention_cases"] == 10
+    assert files() == before
+    for path in run.results_folder().glob("*.safetensors"):  # As a model may be shipped.
+        path.unlink()
+    board_games.explain(run, cases=20)
+    assert Probed.stored(run).size == (30, 2)
+    assert files()["directions.safetensors"] == before["directions.safetensors"]
+    board_games.probe(run, games=40)
+    assert Probed.stored(run).size == (40, 2)
+
+
 def test_results_belong_to_one_set_of_weights(jamba):
     run = replace(jamba[0], model=copy.deepcopy(jamba[0].model))
     assert Probed.stored(run).layers == jamba[1].layers

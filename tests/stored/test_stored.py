@@ -64,7 +64,9 @@ def test_it_opens_whole(folder):
             result = run.result(path.stem, KINDS[path.stem])
             assert holds(json.loads(result.model_dump_json()), read(path)), path.name
         else:
-            torch.testing.assert_close(vars(stored_probes(run)), load_file(path))
+            written = load_file(path)
+            del written["covariance"]  # Not part of a probe: only the older edit used it.
+            torch.testing.assert_close(vars(stored_probes(run)), written)
 
 
 def test_it_gives_its_outputs(folder):

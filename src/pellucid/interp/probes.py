@@ -49,15 +49,13 @@ class LinearProbes:
     """`(layer, d_model, class, target)`."""
     bias: Tensor
     """`(layer, class, target)`."""
-    covariance: Tensor
-    """`(layer, d_model, d_model)`, of the activations."""
 
     def __call__(self, activations: Tensor) -> Tensor:
         logits = torch.baddbmm(self.bias.flatten(1)[:, None], activations, self.weight.flatten(2))
         return logits.unflatten(-1, self.bias.shape[1:])
 
     def __getitem__(self, layers: list[int]) -> Self:
-        return type(self)(self.weight[layers], self.bias[layers], self.covariance[layers])
+        return type(self)(self.weight[layers], self.bias[layers])
 
     def put(self, layer: int, other: Self) -> None:
         """Take the other's only layer in place of one of these."""
@@ -113,7 +111,7 @@ def fit_linear(samples: Iterable[Sample], count: int, classes: int, passes: int)
     raw = whiten.matrix @ weight[:, :-1]
     bias = weight[:, -1] - (whiten.mean @ raw)[:, 0]
     shape = (classes, -1)
-    return LinearProbes(raw.unflatten(-1, shape), bias.unflatten(-1, shape), whiten.covariance)
+    return LinearProbes(raw.unflatten(-1, shape), bias.unflatten(-1, shape))
 
 
 @torch.no_grad()
@@ -147,7 +145,6 @@ class _Whitening:
         # Along an axis with no variance there is only rounding, which must not be magnified.
         floor = 1e-6 * variances.mean(-1, keepdim=True) + 1e-20
         self.matrix = (axes / (variances + floor).sqrt()[:, None]).float()
-        self.covariance = exact.float()
 
     def __call__(self, activations: Tensor) -> Tensor:
         return F.pad((activations - self.mean) @ self.matrix, (0, 1), value=1.0)

@@ -106,7 +106,8 @@ def _edits(runs: Mapping[str, Run]) -> list[Block]:
         if found := run.result(INTERVENTION, Intervention):
             every = found.outcomes["all"]
             errors = (every.unedited, every.edited, every.random)
-            rows.append([name, every.cases, *(f"{e.changed:.2f}" for e in errors)])
+            label = name if found.along == "directions" else f"{name} (by an older, cruder edit)"
+            rows.append([label, every.cases, *(f"{e.changed:.2f}" for e in errors)])
     columns = ["model", "cases", "unedited", "edited", "random direction"]
     caption = "Editing one square: mean errors on the moves whose legality changed"
     return [Table(columns, rows, caption)] if rows else []

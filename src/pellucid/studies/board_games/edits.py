@@ -1,6 +1,6 @@
 """Changing one square: on the real board, for the right answer, and in the model's activations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -21,6 +21,10 @@ from pellucid.studies.board_games.scoring import tokens_of
 
 Kind = Literal["flip", "erase"]
 KINDS: tuple[Kind, ...] = ("flip", "erase")
+MOST_POSITIONS = 2
+"""An edit is made at the last position, and may be made at the one before it too."""
+_LONGEST_STEP = 4.0
+"""In lengths of the direction. It holds back a layer whose probe hardly answers to the step."""
 
 
 class Case(NamedTuple):
@@ -28,8 +32,12 @@ class Case(NamedTuple):
 
     kind: Kind
     square: int
-    old: int
-    new: int
+    old: list[int]
+    new: list[int]
+    """The square's class at each position that can be edited, which ends with the last.
+
+    Both are 0 at a position where the piece was not yet there, which leaves that one alone.
+    """
     before: NDArray[np.bool_]
     """Which moves are legal on the real board."""
     after: NDArray[np.bool_]
@@ -41,10 +49,11 @@ def case_of(game: Game, played: Games, kind: Kind, square: int, seen: Tensor) ->
 
     `seen` is `(class, square)`. A probe has no direction for what it never saw on a square.
     """
-    last = played[:, -1:]
-    old = last.cells(relative=True)[0, 0, square]
-    new = int(other_side(old, game)) if kind == "flip" else 0
-    if old == 0 or not seen[new, square]:
+    recent, last = played[:, -MOST_POSITIONS:], played[:, -1:]
+    pieces = recent.cells()[0, :, square]  # (position)
+    old = np.where(pieces == pieces[-1], recent.cells(relative=True)[0, :, square], 0)
+    new = other_side(old, game) if kind == "flip" else np.zeros_like(old)
+    if old[-1] == 0 or not seen[new[-1], square]:
         return None
     board, bit = last.boards[0, 0], np.uint64(1 << square)
     changed = board & ~bit | (board[::-1] & bit if kind == "flip" else np.uint64(0))
@@ -52,32 +61,32 @@ def case_of(game: Game, played: Games, kind: Kind, square: int, seen: Tensor) ->
     if legal is None or not legal.any():
         return None
     before, after = (unpack(w)[: len(game.move_names)] for w in (last.legal_next[0, 0], legal))
-    return Case(kind, square, int(old), new, before, after)
+    return Case(kind, square, old.tolist(), new.tolist(), before, after)
 
 
 @dataclass(frozen=True)
 class Paused:
-    """A model that has read all but the last move of each case's game."""
+    """A model that has read all but the last moves of each case's game."""
 
     model: nn.Module
     memory: Memory
     last: Tensor
-    """`(case, 1)`: the move still to be read."""
+    """`(case, position)`: the moves still to be read, which are those that can be edited."""
 
     @classmethod
     def before_last(cls, model: nn.Module, games: Games) -> Self:
         tokens, memory = tokens_of(games), Memory()
-        if tokens.shape[1] > 1:
-            model(tokens[:, :-1], last=1, memory=memory)
-        return cls(model, memory, tokens[:, -1:])
+        if tokens.shape[1] > MOST_POSITIONS:
+            model(tokens[:, :-MOST_POSITIONS], last=1, memory=memory)
+        return cls(model, memory, tokens[:, -MOST_POSITIONS:])
 
     def __getitem__(self, rows: list[int]) -> Self:
         kept = {part: (a[rows], b[rows]) for part, (a, b) in self.memory.kept.items()}
         return type(self)(self.model, Memory(self.memory.length, kept), self.last[rows])
 
     def logits(self, tap: Tap = NO_TAP) -> Tensor:
-        """`(case, next move)`. The tap meets the last position alone."""
-        return self.model(self.last, tap=tap, memory=self.memory.copy())[:, 0]
+        """`(case, next move)`. The tap meets only the positions that were still to be read."""
+        return self.model(self.last, tap=tap, memory=self.memory.copy())[:, -1]
 
 
 class Push(BaseModel):
@@ -89,7 +98,12 @@ class Push(BaseModel):
     last: int
     """The edit is made after each block from `first` to this one."""
     strength: float
-    """How far past the probe's boundary to go, in standard deviations of its reading."""
+    """How far past the probe's boundary to go, as a share of the gap between the two classes.
+
+    A half is about as far as the new class usually lies on a real board.
+    """
+    positions: int = 1
+    """How many last positions are edited. A layer may copy the board from the one before."""
 
     @property
     def layers(self) -> range:
@@ -101,24 +115,30 @@ class Editor:
     """Moves activations until each layer's own probe reads a case's new class for its old one."""
 
     probes: LinearProbes
+    directions: Mapping[int, Tensor]
+    """For each layer that can be edited, `(d_model, class, square)`: how it writes each class."""
 
     def edited(self, paused: Paused, cases: Sequence[Case], push: Push) -> tuple[Tensor, Tensor]:
-        """The logits, and how far the activations were moved, as `(layer, case)`."""
-        squares, old, new = torch.tensor([(c.square, c.old, c.new) for c in cases]).T
-        normals, offsets = (
-            t[..., new, squares] - t[..., old, squares]
-            for t in (self.probes.weight, self.probes.bias)
-        )
-        normals = normals.mT
-        spreads = (normals @ self.probes.covariance * normals).sum(-1).clamp(0).sqrt()
-        goals, slopes = push.strength * spreads, normals.norm(dim=-1).clamp(1e-20)
-        directions = normals / slopes[..., None]
-        lengths = torch.zeros_like(offsets)
+        """The logits, and how far the activations were moved, as `(layer, case, position)`."""
+        squares = torch.tensor([[case.square] for case in cases])
+        old = torch.tensor([case.old for case in cases])  # (case, position)
+        new = torch.tensor([case.new for case in cases])
+        new[:, : -push.positions] = old[:, : -push.positions]
+        lengths = torch.zeros(len(self.probes.weight), *old.shape)
+
+        def change(table: Tensor) -> Tensor:
+            """From `(..., class, square)` to `(..., case, position)`: new class less old."""
+            return table[..., new, squares] - table[..., old, squares]
 
         def step(layer: int, x: Tensor) -> Tensor:
-            reading = (x * normals[layer]).sum(-1) + offsets[layer]
-            lengths[layer] = (goals[layer] - reading).clamp(0) / slopes[layer]
-            return lengths[layer, :, None] * directions[layer]
+            direction = change(self.directions[layer]).movedim(0, -1)  # (case, position, d_model)
+            normal = change(self.probes.weight[layer]).movedim(0, -1)
+            # The probe's preference for the new class, and what one whole direction adds to it.
+            reading = (x * normal).sum(-1) + change(self.probes.bias[layer])
+            gap = (direction * normal).sum(-1)
+            steps = torch.where(gap > 0, push.strength - reading / gap, 0).clamp(0, _LONGEST_STEP)
+            lengths[layer] = steps * direction.norm(dim=-1)
+            return steps[..., None] * direction
 
         return paused.logits(_adding(step, push)), lengths
 
@@ -126,14 +146,14 @@ class Editor:
         self, paused: Paused, lengths: Tensor, push: Push, generator: torch.Generator
     ) -> Tensor:
         """The logits after steps of the same lengths, along one random direction for each case."""
-        shape = (lengths.shape[1], self.probes.weight.shape[1])
+        shape = (lengths.shape[1], 1, self.probes.weight.shape[1])
         directions = F.normalize(torch.randn(shape, generator=generator), dim=-1)
-        return paused.logits(_adding(lambda layer, _: lengths[layer, :, None] * directions, push))
+        return paused.logits(_adding(lambda layer, _: lengths[layer, ..., None] * directions, push))
 
 
 def _adding(step: Callable[[int, Tensor], Tensor], push: Push) -> Tap:
     layers = {site(layer): layer for layer in push.layers}
-    return Rewriting(list(layers), lambda name, x, _: x + step(layers[name], x[:, 0])[:, None])
+    return Rewriting(list(layers), lambda name, x, _: x + step(layers[name], x))
 
 
 def top_moves(logits: Tensor, legal: Tensor) -> Tensor:

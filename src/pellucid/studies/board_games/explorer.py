@@ -60,7 +60,8 @@ def _edits(
         forecasts = _forecasts(editor.edited(paused, cases, push)[0], legal)
         flipped = other_side(board, game)
         for case, forecast in zip(cases, forecasts, strict=True):
-            edits[case.kind][case.square] = (int(flipped[case.square]) if case.new else 0, forecast)
+            piece = int(flipped[case.square]) if case.kind == "flip" else 0
+            edits[case.kind][case.square] = (piece, forecast)
     return edits
 
 

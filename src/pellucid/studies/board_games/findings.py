@@ -7,6 +7,7 @@ import numpy as np
 from pellucid.core.results import percent
 from pellucid.games.game import SQUARES, Game
 from pellucid.report import Banner, Block, Curve, Heatmap, Prose, Row, Section, Table
+from pellucid.studies.board_games.colours import TOLD_SIDE
 from pellucid.studies.board_games.intervention import Intervention, Outcome
 from pellucid.studies.board_games.positions import Accuracy
 from pellucid.studies.board_games.probed import WHOSE, Probed
@@ -21,6 +22,11 @@ def reading(game: Game, probed: Probed) -> Section:
         ["linear: mine, yours or empty", best.layer, best.games, *shares(best)],
         [f"linear: {colours}", linear.layer, linear.games, *shares(linear)],
         [f"non-linear: {colours}", nonlinear.layer, nonlinear.games, *shares(nonlinear)],
+        *(
+            ["the same, told which side has just moved", told.layer, told.games, *shares(told)]
+            for kind, told in probed.contrasts.items()
+            if kind == TOLD_SIDE
+        ),
         [
             "control: an untrained network",
             *(probed.untrained.layer, probed.untrained.games, *shares(probed.untrained)),
@@ -36,6 +42,13 @@ def reading(game: Game, probed: Probed) -> Section:
         f"squares, and one with a hidden layer {percent(nonlinear.cell_accuracy)}. From the "
         f"untrained network a linear probe reads {percent(probed.untrained.cell_accuracy)}."
     )
+    if probed.side_accuracy is not None:
+        text += (
+            "\n\nA piece's colour follows from whose it is and which side has just moved. A probe "
+            f"with a hidden layer reads that side in {percent(probed.side_accuracy)} of positions, "
+            "where guessing gives 50%. When it is told the side, the probe for colours reads "
+            f"{percent(probed.contrasts[TOLD_SIDE].cell_accuracy)} of squares."
+        )
     columns = ["probe", "layer", "games fitted on", "cells", "whole boards"]
     blocks = [Prose(text), Table(columns, rows), Row(_curves(probed)), Row(_maps(game, probed))]
     return Section("Reading the board", blocks)
@@ -105,25 +118,35 @@ def editing(found: Intervention) -> Section:
     where = (
         f"layers {push.first} to {push.last}" if push.last > push.first else f"layer {push.last}"
     )
+    when = "position" if push.positions == 1 else f"{push.positions} positions"
     method = (
         "Each case takes one square of a random game, and **flips** its piece to the other side or "
         "**erases** it, such that some move's legality changes. The model is not told. Its "
-        f"activations at the last position are moved, after {where}, along each layer's own probe "
-        f"direction until that probe reads the new piece by {push.strength:g} standard deviations. "
-        f"The layers and the strength were chosen on {found.tuning_cases:,} other cases.\n\n"
+        f"activations at the last {when} are moved, after {where}, in the **direction** in "
+        "which the new piece's activations differ from the old one's, by a least-squares fit to "
+        "real boards. They move until that layer's probe prefers the new piece by "
+        f"{push.strength:g} of the gap between the two. "
+        f"The positions, the layers and that strength were chosen on {found.tuning_cases:,} other "
+        "cases. Published edits are of the last position alone, so that is scored too.\n\n"
         "Where N moves are legal on the edited board, the model's first N are set against them. An "
         "error is a false positive or a false negative. Most moves keep their legality, so the "
         f"{every.changed_moves:.2f} a case that change are also scored apart. With no edit, the "
-        f"model makes {every.untouched:.2f} errors against the real board."
+        f"model makes {every.untouched:.2f} errors against the real board, so an edit can hardly "
+        "do better than that on all moves.\n\n"
+        "There are two controls. One moves as far in a random direction. The other edits only "
+        "after the last layer, where no layer is left to work out what follows: it shows how much "
+        "comes from shifting the output directly."
     )
-    columns = ["edits", "cases", "errors in", "unedited", "edited", "random direction"]
+    fields = {
+        "unedited": "unedited",
+        "edited": "edited",
+        "at the last position alone": "one_position",
+        "random direction": "random",
+        "last layer alone": "late",
+    }
+    columns = ["edits", "cases", "errors in", *fields]
     rows = [
-        [
-            kind,
-            o.cases,
-            among,
-            *(f"{getattr(e, name):.2f}" for e in (o.unedited, o.edited, o.random)),
-        ]
+        [kind, o.cases, among, *(f"{getattr(getattr(o, f), name):.2f}" for f in fields.values())]
         for name, among in (("changed", "changed moves"), ("moves", "all moves"))
         for kind, o in found.outcomes.items()
     ]

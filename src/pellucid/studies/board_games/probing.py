@@ -12,14 +12,14 @@ from pellucid.core.errors import InputError
 from pellucid.core.progress import progress_bar
 from pellucid.core.run import Run
 from pellucid.games.game import Games
-from pellucid.interp.probes import LinearProbes, Probes, Sample, fit_linear, fit_nonlinear
+from pellucid.interp.probes import LinearProbes, Probes, Sample, fit_linear
 from pellucid.models.stack import Stack
+from pellucid.studies.board_games.colours import ColourProbes
 from pellucid.studies.board_games.positions import (
     Purpose,
     RandomGames,
     Tally,
     classes_of,
-    labels_of,
     sample_of,
     square_counts,
     task_of,
@@ -46,14 +46,31 @@ _MOST_KEPT_BLOCKS = 40
 
 
 def probe(run: Run, *, games: int = 0, passes: int = PASSES) -> Probed:
-    """Fit and score probes, and store them. More `games` or `passes` buy a better fit."""
-    return _fit(run, games, passes)[0]
+    """Fit and score probes, and store them unless a larger fit is stored already.
+
+    Args:
+        run: A run of a board game.
+        games: How many games each layer is fitted on; 0 to choose by the model's size.
+        passes: How many times the fit goes over them.
+    """
+    probed, probes = _fit(run, games, passes)
+    earlier = Probed.stored(run)
+    if earlier and earlier.size > probed.size:
+        probed.larger_fit_kept = True
+    else:
+        probed.store(run, probes)
+    return probed
 
 
 def fitted(run: Run) -> tuple[Probed, LinearProbes]:
     """The run's stored probes, which are first fitted if there are none."""
     probed, probes = Probed.stored(run), stored_probes(run)
-    return (probed, probes) if probed and probes is not None else _fit(run, 0, PASSES)
+    if probed is None or probes is None:
+        # A shipped model may come with the figures alone, and then gets a fit of the same size.
+        games, passes = probed.size if probed else (0, PASSES)
+        probed, probes = _fit(run, games, passes)
+        probed.store(run, probes)
+    return probed, probes
 
 
 def score(
@@ -80,12 +97,12 @@ def _fit(run: Run, games: int, passes: int) -> tuple[Probed, LinearProbes]:
         transfer = plan.transfer(model, probes)
         best = int(transfer.diagonal().argmax())
         show(3)
-        refitted, contrasts = plan.fit_again(model, best)
+        refitted, colours = plan.fit_again(model, best)
         probes.put(best, refitted)
         show(7)
         frequencies = square_counts(plan.games_to("fit", games), classes_of(task.game))
         frequencies /= frequencies.sum(0)
-        tally, colours, prior = plan.score_all(model, probes, best, contrasts, frequencies)
+        tally, prior = plan.score_all(model, probes, best, colours, frequencies)
         show(9)
         few = sorted({0, best // 2, best})
         # After a quiet start, no layer would hold more than the embedding: too easy a control.
@@ -97,7 +114,8 @@ def _fit(run: Run, games: int, passes: int) -> tuple[Probed, LinearProbes]:
         best_layer=best,
         scored_games=plan.scored,
         passes=passes,
-        contrasts={kind: _layer(t, 0, best, plan.kept) for kind, t in colours.items()},
+        contrasts={kind: _layer(t, 0, best, plan.kept) for kind, t in colours.tallies.items()},
+        side_accuracy=colours.side_accuracy,
         untrained=untrained,
         prior=prior.accuracy(),
         by_move=tally.by_move(best),
@@ -108,7 +126,6 @@ def _fit(run: Run, games: int, passes: int) -> tuple[Probed, LinearProbes]:
         training=_through_training(run, plan, few),
     )
     probed.seconds = time.perf_counter() - began
-    probed.store(run, probes)
     return probed, probes
 
 
@@ -136,7 +153,6 @@ def _through_training(run: Run, plan: "_Plan", layers: list[int]) -> list[Stage]
             model = run.model if step == run.step else run.snapshot(step)
             stages.append(Stage(**plan.best_of(model, layers).model_dump(), step=step))
             show(len(stages) - 1)
-    run.save_result(THROUGH_TRAINING, Training(stages=stages))
     return stages
 
 
@@ -171,33 +187,26 @@ class _Plan:
                 tally.add(games, probes, Sample(one.expand_as(activations), labels))
         return torch.stack([t.cells.sum(1) / t.positions.sum() for t in tallies], 1)
 
-    def fit_again(self, model: nn.Module, layer: int) -> tuple[LinearProbes, dict[str, Probes]]:
+    def fit_again(self, model: nn.Module, layer: int) -> tuple[LinearProbes, ColourProbes]:
         """One layer's probe on more games, and the probes for colours that it is set against."""
         blocks = self.games_to("fit", self.games * _BEST_TIMES)
         samples = (sample_of(model, block, [layer]) for block in blocks)
         kept = list(islice(samples, _MOST_KEPT_BLOCKS))
         refitted = fit_linear(chain(kept, samples), len(blocks), self.classes, 2 * self.passes)
-        colours = [
-            Sample(sample.activations, labels_of(games, relative=False))
-            for sample, games in zip(kept, blocks, strict=False)
-        ]
-        return refitted, {
-            "linear": fit_linear(colours, len(colours), self.classes, 1),
-            "nonlinear": fit_nonlinear(colours, len(colours), self.classes, self.passes),
-        }
+        activations = [sample.activations for sample in kept]
+        return refitted, ColourProbes(self.task, activations, blocks, self.passes)
 
     def score_all(
         self,
         model: nn.Module,
         probes: LinearProbes,
         best: int,
-        contrasts: dict[str, Probes],
+        colours: ColourProbes,
         frequencies: Tensor,
-    ) -> tuple[Tally, dict[str, Tally], Tally]:
+    ) -> tuple[Tally, Tally]:
         """Every layer's probe, the contrasts and the prior, in one pass through the model."""
         layers, context = range(len(probes.weight)), self.task.context
         tally, prior = Tally(len(layers), context), Tally(1, context)
-        colours = {kind: Tally(1, context) for kind in contrasts}
         commonest = (torch.arange(self.classes)[:, None] == frequencies.argmax(0)).float()
         for games in self.games_to("score", self.scored):
             sample = sample_of(model, games, layers)
@@ -206,9 +215,8 @@ class _Plan:
             prior.add(
                 games, lambda x: commonest.expand(*x.shape[:2], -1, -1), Sample(one, sample.labels)
             )
-            for kind, contrast in contrasts.items():
-                colours[kind].add(games, contrast, Sample(one, labels_of(games, relative=False)))
-        return tally, colours, prior
+            colours.score(one, games)
+        return tally, prior
 
     def best_of(self, model: nn.Module, layers: list[int]) -> Layer:
         """For a control or snapshot: the best of a few layers, on a quarter of the scored games."""

@@ -17,7 +17,6 @@ from pellucid.report.sections import evaluation_table, run_report
 from pellucid.studies.board_games import data as sources
 from pellucid.studies.board_games import findings
 from pellucid.studies.board_games.comparing import on_random_games
-from pellucid.studies.board_games.edits import Editor
 from pellucid.studies.board_games.explorer import MOST_EDITED, explorer
 from pellucid.studies.board_games.intervention import CASES, Intervention, intervene
 from pellucid.studies.board_games.positions import task_of
@@ -48,11 +47,12 @@ def explain(
     own, source = _own_games(task, data.expanduser()) if data else (None, "")
     played, about = _to_explore(task, input, own)
     probed, probes = fitted(run)
-    found, evaluation = intervene(run, probed, probes, cases), on_random_games(run)
+    found, editor = intervene(run, probed, probes, cases)
+    evaluation = on_random_games(run)
 
     length = played.moves.shape[1]
     at = length if input else (length + 2) // 3
-    boards = explorer(task.game, run.model, played, probed, Editor(probes), found.push, at)
+    boards = explorer(task.game, run.model, played, probed, editor, found.push, at)
     blocks: list[Block] = [
         _headline(evaluation, probed, found),
         *_what_it_learned_from(run),
@@ -119,11 +119,12 @@ def _what_it_learned_from(run: Run) -> list[Block]:
         return []
     games = counted(run.step * run.recipe.train.batch_size, "game")
     source = "drawn from `--data`" if run.record.data else "of random moves"
-    told = {
-        "next": "only the move that was played next, as published models are",
-        "legal": "**every legal move**, which is more than published models are told: they "
-        "learn only from the move that was played",
-    }[task_of(run).settings.target]
+    told = "only the move that was played next, as published models are"
+    if task_of(run).settings.target != "next":
+        told = (
+            "**every legal move**, which is more than published models are told: they learn only "
+            "from the move that was played"
+        )
     text = f"This model was trained on {games} {source}. In each position it was told {told}."
     return [Prose(f"{text} It was never shown a board.")]
 
@@ -135,7 +136,8 @@ def _metrics(probed: Probed, found: Intervention) -> dict[str, float]:
     for prefix, read in reads.items():
         metrics[f"{prefix}cell_accuracy"] = read.cell_accuracy
         metrics[f"{prefix}board_accuracy"] = read.board_accuracy
-    for name in ("unedited", "edited", "random"):
+    metrics["real_board_errors"] = every.untouched
+    for name in ("unedited", "edited", "random", "one_position", "late"):
         errors = getattr(every, name)
         metrics |= {f"{name}_errors": errors.moves, f"{name}_changed_errors": errors.changed}
     return metrics
