@@ -1,4 +1,4 @@
-"""The recipes: three of one size for a CPU, two long ones for a GPU, and the published five."""
+"""The recipes: small ones for a CPU, long ones for a GPU, and the published five."""
 
 from pydantic import Field
 
@@ -17,6 +17,7 @@ class OthelloSettings(GameSettings):
 
 
 _LEGAL_MOVES = OthelloSettings(yes_no=0.3)
+_PLAYED_MOVE = OthelloSettings(target="next")
 _LAPTOP = TrainSettings(
     steps=6000,
     batch_size=64,
@@ -78,6 +79,12 @@ def mamba_long() -> Recipe:
     return Recipe(_LEGAL_MOVES, model, _GPU)
 
 
+def mamba_next() -> Recipe:
+    """A 3.2M Mamba on the published terms, for a GPU: the move played in 12.8M games."""
+    model = mamba_long().model.replace(layers=20, d_model=224)
+    return Recipe(_PLAYED_MOVE, model, _GPU.replace(steps=6250, logs=10, snapshots=0))
+
+
 def transformer_long() -> Recipe:
     """The published 11M transformer and its 12.8M games, trained our way on a GPU."""
     model = reference().model.replace(embed_std=0.5, quiet_start=True, saturating=True)
@@ -89,7 +96,7 @@ def reference() -> Recipe:
     model = StackSettings(
         layers=8, d_model=288, heads=6, d_mlp=4 * 288, activation="swiglu", norm="rms"
     )
-    return Recipe(OthelloSettings(target="next"), model, _PUBLISHED)
+    return Recipe(_PLAYED_MOVE, model, _PUBLISHED)
 
 
 def reference_21m() -> Recipe:
@@ -100,7 +107,7 @@ def reference_21m() -> Recipe:
 def reference_mamba() -> Recipe:
     """The published 9M Mamba."""
     model = StackSettings(layers=16, mixers=("mamba",), d_model=288, norm="rms", positions="none")
-    return Recipe(OthelloSettings(target="next"), model, _PUBLISHED)
+    return Recipe(_PLAYED_MOVE, model, _PUBLISHED)
 
 
 def reference_mamba_17m() -> Recipe:
@@ -121,7 +128,7 @@ def reference_jamba() -> Recipe:
         norm="rms",
         positions="none",
     )
-    return Recipe(OthelloSettings(target="next"), model, _PUBLISHED)
+    return Recipe(_PLAYED_MOVE, model, _PUBLISHED)
 
 
 RECIPES = {
@@ -129,6 +136,7 @@ RECIPES = {
     "mamba": mamba,
     "jamba": jamba,
     "mamba-long": mamba_long,
+    "mamba-next": mamba_next,
     "transformer-long": transformer_long,
     "reference": reference,
     "reference-21m": reference_21m,
