@@ -156,7 +156,7 @@ def test_a_random_stack_has_the_same_logits_and_sites(in_page, seed):
 
 @pytest.mark.parametrize("name", zoo_names())
 def test_a_shipped_stack_has_the_same_logits(in_page, name):
-    run = pellucid.load(f"zoo:{name}")
+    run = pellucid.load(name)
     if not isinstance(run.model, Stack):
         assert not runs_in_page(run.model)
         return

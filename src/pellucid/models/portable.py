@@ -55,7 +55,7 @@ def _options(layer: nn.Module) -> dict[str, Any]:
     match layer:
         case MultiHeadAttention(rotary=rotary):
             turns = rotary and {"base": rotary.base, "pairs": rotary.pairs(layer.d_head)}
-            sizes = {"heads": layer.num_heads, "keyHeads": layer.num_kv_heads, "size": layer.d_head}
+            sizes = {"heads": layer.num_heads, "size": layer.d_head}
             return sizes | {"causal": layer.causal, "rotary": turns}
         case MambaMixer():
             return {"sizes": layer.selection_sizes}

@@ -169,28 +169,36 @@ class Pass {
     return this.tap(`${name}.resid_post`, x);
   }
 
-  // Queries, keys and values. A head that reads a stream of its own has its share worked out again.
+  // Queries, keys and values. A head that reads a stream of its own has its share worked out again,
+  // and then even heads that share keys and values each get their own.
   #projections(block, stream) {
-    const { heads, keyHeads, size } = this.weights.layers[`${block}.attn`];
+    const { heads, size } = this.weights.layers[`${block}.attn`];
     const read = this.norm(`${block}.ln1`, stream);
+    const aside = new Pass(this.weights, stream.length);
     return ["q", "k", "v"].map((kind) => {
       const matrix = `${block}.attn.W_${kind}`;
-      const rows = this.linear(matrix, read);
-      for (let head = 0; head < (kind === "q" ? heads : keyHeads); head++) {
-        const own = this.reads(`${block}.attn.${head}.${kind}`, stream);
-        if (own === stream) continue;
-        const aside = new Pass(this.weights, own.length);
-        aside.linear(matrix, aside.norm(`${block}.ln1`, own)).forEach((row, position) => {
-          rows[position].set(row.subarray(head * size, (head + 1) * size), head * size);
+      const common = this.linear(matrix, read);
+      const streams = Array.from({ length: heads }, (_, head) => this.reads(`${block}.attn.${head}.${kind}`, stream));
+      if (streams.every((own) => own === stream)) return this.tap(`${block}.attn.${kind}`, common);
+      const rows = stream.map(() => new Float64Array(heads * size));
+      streams.forEach((own, head) => {
+        const projected = own === stream ? common : aside.linear(matrix, aside.norm(`${block}.ln1`, own));
+        projected.forEach((row, position) => {
+          const from = Pass.#share(row, head, heads, size);
+          rows[position].set(row.subarray(from, from + size), head * size);
         });
-      }
+      });
       return this.tap(`${block}.attn.${kind}`, rows);
     });
   }
 
+  // Where a head's numbers start in a row of keys or values, which may serve groups of heads.
+  static #share(row, head, heads, size) {
+    return Math.floor((head * row.length) / (heads * size)) * size;
+  }
+
   attention(name, q, k, v, scoreBias = () => 0) {
-    const { heads, keyHeads, size, causal, rotary } = this.weights.layers[name];
-    const shared = (head) => Math.floor((head * keyHeads) / heads) * size;
+    const { heads, size, causal, rotary } = this.weights.layers[name];
     const queries = rotary ? this.#turned(q, size, rotary) : q;
     const keys = [...(this.kept[name]?.keys ?? []), ...(rotary ? this.#turned(k, size, rotary) : k)];
     const values = [...(this.kept[name]?.values ?? []), ...v];
@@ -201,7 +209,7 @@ class Pass {
       const position = this.start + index;
       const row = new Float64Array(causal ? position + 1 : keys.length);
       for (let key = 0; key < row.length; key++) {
-        const match = Rows.dot(query, keys[key], size, head * size, shared(head));
+        const match = Rows.dot(query, keys[key], size, head * size, Pass.#share(keys[key], head, heads, size));
         row[key] = match / Math.sqrt(size) + scoreBias(head, position, key);
       }
       return row;
@@ -210,7 +218,7 @@ class Pass {
     const mixed = this.tap(`${name}.pattern`, shares).map((byHead) => {
       const out = new Float64Array(heads * size);
       byHead.forEach((row, head) => row.forEach((share, key) => {
-        const value = values[key], from = shared(head);
+        const value = values[key], from = Pass.#share(value, head, heads, size);
         for (let i = 0; i < size; i++) out[head * size + i] += share * value[from + i];
       }));
       return out;
