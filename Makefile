@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/core.installed
 	$(BIN)/pellucid demo
 
-test: .venv/dev.installed
+test: .venv/dev.installed .venv/transformer-lens-4
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/dev.installed
@@ -16,10 +16,14 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 # `make bench ONLY=mamba` runs one. `make bench CIFAR=FOLDER` adds the jigsaw's, which needs data.
-ONLY ?= max_of_list verification mechanism modmul transformer mamba patching judge games sweep everything
+ONLY ?= max_of_list verification mechanism modmul transformer mamba patching importing judge games sweep everything
 bench: .venv/dev.installed .venv/bench.installed
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit; done
 	$(if $(CIFAR),$(BIN)/python benchmarks/jigsaw.py $(CIFAR))
+
+# Both versions have one name, so this one lies apart, and shares the other's dependencies.
+.venv/transformer-lens-4: | $(BIN)/pip
+	$(BIN)/pip install --no-deps --target $@ "transformer-lens==4.5.*"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

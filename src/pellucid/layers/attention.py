@@ -9,6 +9,7 @@ from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.linear import Linear
 from pellucid.layers.memory import Memory
 from pellucid.layers.rotary import Rotary
+from pellucid.layers.tracing import can_look, is_transformed
 
 _PER_HEAD = "batch position head d_head"
 _SCORES = "batch head query key"
@@ -99,7 +100,7 @@ class MultiHeadAttention(nn.Module):
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, tap: Tap) -> Tensor:
         queries, keys = q.shape[-2], k.shape[-2]
-        written_out = tap.wants("attn_scores") or tap.wants("pattern") or _fusing_is_slower(q, k)
+        written_out = tap.wants("attn_scores") or tap.wants("pattern") or not _fuses(q, k)
         # Told that a square is causal, the fused kernel needs no mask, and skips the future.
         square = self.causal and queries == keys and bias is None and not written_out
         if self.causal and queries > 1 and not square:
@@ -136,13 +137,19 @@ class MultiHeadAttention(nn.Module):
         return output if self.W_o.bias is None else output + self.W_o.bias
 
 
-def _fusing_is_slower(q: Tensor, k: Tensor) -> bool:
-    """On a CPU, the fused kernel's backward pass has a cost per head that short inputs feel.
+def _fuses(q: Tensor, k: Tensor) -> bool:
+    """Whether to use PyTorch's fused kernel.
 
-    Below 400 multiplications a head, though, PyTorch's batched product is slower still.
+    On a CPU, its backward pass has a cost per head that short inputs feel. Below 400
+    multiplications a head, though, PyTorch's batched product is slower still.
     """
+    if torch.compiler.is_exporting():  # Asking for a size would fix it in the graph.
+        return True
+    if is_transformed():
+        return False
     keys = k.shape[-2]
-    return q.is_cpu and q.requires_grad and keys <= 32 and q.shape[-2] * q.shape[-1] * keys >= 400
+    is_short = keys <= 32 and q.shape[-2] * q.shape[-1] * keys >= 400
+    return not (q.is_cpu and q.requires_grad and is_short)
 
 
 def attend(
@@ -160,7 +167,8 @@ def attend(
     if score_bias is not None:
         scores = scores + score_bias
     scores = tap("attn_scores", scores, _SCORES)
-    if score_bias is not None and (blind := score_bias.isneginf().all(-1, keepdim=True)).any():
+    blind = None if score_bias is None else score_bias.isneginf().all(-1, keepdim=True)
+    if blind is not None and (not can_look() or blind.any()):
         # A query with every key masked, such as padding, reads nothing rather than NaN.
         pattern = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
     else:

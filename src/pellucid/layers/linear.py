@@ -20,6 +20,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     outputs, inputs = weight.shape
     if not (
         _CONVOLUTION_IS_FASTER
+        and not torch.compiler.is_compiling()  # A graph serves any size and processor.
         and x.numel() * outputs >= _LARGE_PRODUCT
         and x.is_cpu
         and x.dtype == torch.float32

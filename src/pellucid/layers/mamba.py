@@ -10,8 +10,9 @@ from pellucid.core.errors import InputError
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.linear import Linear
 from pellucid.layers.memory import Memory
-from pellucid.layers.scan import Operands, causal_conv, have_tangents, selective_scan
+from pellucid.layers.scan import Operands, causal_conv, selective_scan
 from pellucid.layers.scan.reference import PER_CHANNEL
+from pellucid.layers.tracing import is_transformed
 
 _PER_STATE = "batch position state"
 _INITIAL_STEPS = (0.001, 0.1)
@@ -119,7 +120,7 @@ class MambaMixer(nn.Module):
             and not torch.compiler.is_compiling()
             and all(map(_is_plain, (self.W_in, self.W_gate, self.W_select, self.W_out)))
             and not any(map(_has_hooks, self.children()))
-            and not have_tangents(x, *self.parameters())
+            and not is_transformed()
         )
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.linear import Linear
+from pellucid.layers.tracing import is_transformed
 
 Activation = Literal["gelu", "gelu_new", "relu", "silu", "swiglu"]
 
@@ -59,6 +60,10 @@ class Experts(nn.Module):
         tokens = x.flatten(0, -2)
         out = torch.zeros_like(tokens)
         for expert, weight in zip(self.experts, weights.unbind(-1), strict=True):
+            if is_transformed() or torch.compiler.is_exporting():
+                # No shape may depend on the routing, so each expert reads every token.
+                out = out + (expert(tokens) * weight[:, None]).to(out.dtype)
+                continue
             routed = weight.nonzero().squeeze(1)
             written = expert(tokens.index_select(0, routed)) * weight[routed, None]
             out.index_add_(0, routed, written.to(out.dtype))
@@ -73,4 +78,4 @@ def balance_loss(logits: Tensor, per_token: int) -> Tensor:
 
 
 def _chosen(logits: Tensor, count: int) -> Tensor:
-    return torch.zeros_like(logits).scatter_(-1, logits.topk(count).indices, 1)
+    return torch.zeros_like(logits).scatter(-1, logits.topk(count).indices, 1)

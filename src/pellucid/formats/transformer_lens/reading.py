@@ -179,7 +179,7 @@ def _possible_norms(theirs: State, path: Path, config: Config, asked: str | None
     if asked and asked not in NORMS:
         raise unknown("norm", asked, NORMS)
     if "ln_final.w" in theirs:
-        found = "layer" if "ln_final.b" in theirs else "rms"
+        found = "layer" if "ln_final.b" in theirs or "blocks.0.ln1.b" in theirs else "rms"
         if asked and asked != found:
             raise InputError(f"{path} has the weights of the norm {found!r}; leave out --norm")
         return [found]

@@ -4,13 +4,13 @@ import importlib.util
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers.scan import operators, reference
 from pellucid.layers.scan.reference import Operands
+from pellucid.layers.tracing import is_transformed
 
-__all__ = ["Operands", "causal_conv", "have_tangents", "selective_scan"]
+__all__ = ["Operands", "causal_conv", "selective_scan"]
 
 _KERNEL_DEVICES = ("cpu", "cuda") if importlib.util.find_spec("triton") else ("cpu",)
 _KERNEL_DTYPES = (torch.float32, torch.bfloat16)
@@ -30,7 +30,7 @@ def selective_scan(
         or given.x.device.type not in _KERNEL_DEVICES
         or given.x.dtype not in _KERNEL_DTYPES
         or any(map(tap.wants, reference.SITES))
-        or have_tangents(*given)
+        or _needs_reference()
     ):
         out, state = reference.selective_scan(given, initial, tap)
         return out, state if keep_state else None
@@ -40,11 +40,11 @@ def selective_scan(
 
 def causal_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`reference.causal_conv`, by a kernel where one will do."""
-    if x.is_cpu and x.dtype in _KERNEL_DTYPES and not have_tangents(x, weight, bias):
+    if x.is_cpu and x.dtype in _KERNEL_DTYPES and not _needs_reference():
         return operators.causal_conv(x, weight, bias)
     return reference.causal_conv(x, weight, bias)
 
 
-def have_tangents(*tensors: Tensor) -> bool:
-    """In forward mode, PyTorch would take a kernel's derivative to be zero."""
-    return any(unpack_dual(tensor).tangent is not None for tensor in tensors)
+def _needs_reference() -> bool:
+    """ONNX knows no kernel, and in forward mode PyTorch would take one's derivative to be zero."""
+    return is_transformed() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export())

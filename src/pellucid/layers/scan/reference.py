@@ -54,7 +54,7 @@ def selective_scan(
     x, gate, step_code, B, C, step_weight, step_bias, A, D = (t.to(precision) for t in given)
     delta = F.softplus((step_code @ step_weight).to(precision) + step_bias)
     delta = tap("delta", delta, PER_CHANNEL)
-    start = x.new_zeros(len(x), *A.shape) if initial is None else initial
+    start = x.new_zeros(x.shape[0], *A.shape) if initial is None else initial
 
     def run(*corrections: _Correction) -> Iterator[Tensor]:
         state = start
