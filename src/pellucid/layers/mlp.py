@@ -1,5 +1,6 @@
 """The MLP, and a mixture of experts made of several."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Literal
 
@@ -13,9 +14,21 @@ from pellucid.layers.tracing import is_transformed
 
 Activation = Literal["gelu", "gelu_new", "relu", "silu", "swiglu"]
 
+
+def _gelu_new(x: Tensor) -> Tensor:
+    """GELU's tanh form, rounded step by step as Transformers rounds it.
+
+    PyTorch's own rounds otherwise, which GPT-2's layers magnify to 0.004 in a logit.
+    """
+    tanh = x.pow(3).mul_(0.044715).add_(x).mul_(math.sqrt(2 / math.pi)).tanh_()
+    if tanh.requires_grad:
+        return (tanh + 1) * x * 0.5
+    return tanh.add_(1).mul_(x).mul_(0.5)  # In place, it is about as fast as PyTorch's.
+
+
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
-    "gelu_new": lambda x: F.gelu(x, approximate="tanh"),
+    "gelu_new": _gelu_new,
     "relu": F.relu,
     "silu": F.silu,
     "swiglu": F.silu,
