@@ -2,17 +2,19 @@
 
 import pellucid
 
-# No number is padded, so each starts with a 1. That is in the layout, and these bits follow it.
-LOWER_BITS = pellucid.Slot(range(2), length=range(10))
+
+def bits(number):
+    return [int(bit) for bit in f"{number:b}"]
 
 
 @pellucid.task(
-    inputs={"a": LOWER_BITS, "b": LOWER_BITS},
-    answer=pellucid.Slot(range(2), length=range(2, 12)),
-    layout="BOS 1 a + 1 b SEP answer EOS",
+    inputs=dict.fromkeys("ab", pellucid.Slot(range(2), length=range(1, 21))),
+    answer=pellucid.Slot(range(2), length=range(1, 22)),
+    constraint=lambda a, b: all(term[0] == 1 or term == [0] for term in (a, b)),
+    sample=lambda rng: [bits(rng.getrandbits(rng.randint(1, 10))) for _ in "ab"],
+    layout="BOS a + b SEP answer EOS",
     tokens=[0, 1, "+", "BOS", "SEP", "EOS", "PAD"],
 )
 def add(a, b):
-    """The sum of two numbers of up to ten bits, highest first."""
-    total = sum(int("".join(map(str, [1, *bits])), 2) for bits in (a, b))
-    return [int(bit) for bit in f"{total:b}"]
+    """The sum of two numbers of up to twenty bits, of which samples have up to ten."""
+    return bits(sum(int("".join(map(str, term)), 2) for term in (a, b)))
