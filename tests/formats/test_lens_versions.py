@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 import pellucid
 from pellucid.core.errors import InputError
+from pellucid.core.run import ZOO, read_record
 
 SIZES = {"n_layers": 2, "d_model": 16, "d_head": 4, "n_ctx": 12, "d_vocab": 13, "act_fn": "relu"}
 ROTARY = {"positional_embedding_type": "rotary"}
@@ -35,7 +36,11 @@ OURS = {
     "partly turned": {"positions": "rotary", "rotary_share": 0.75, "d_head": 8, "bias": True},
     "gated biases": GATED | {"norm": "layer", "bias": True, "saturating": True},
 }
-SHIPPED = ["othello-transformer", "chess"]
+SHIPPED = [
+    name
+    for name in ("othello-transformer", "chess")
+    if read_record(ZOO / name).settings["model"]["mixers"] == ["attention"]
+]
 
 
 def close(ours, theirs):

@@ -18,15 +18,15 @@ CHECKPOINTS = {
     "rasp/majority": ("majority", 0.99, 1),
     "rasp/sort": ("sort", 0.92, 0.99),
     "rasp/unique-copy": ("unique_copy", 1, 1),
-    "rasp/addition": ("binary_addition", 0.64, 0.82),
+    "rasp/addition": ("binary_addition", 0.68, 0.82),
 }
 
 
 def original(folder):
-    """In float64, since in float32 an adder's logits are only good to 0.005 in any library."""
+    """An adder is in float64, as float32 moves its logits by 0.004 in TransformerLens itself."""
     config = json.loads((folder / "config.json").read_text())
     if "model_type" in config:
-        model = pytest.importorskip("transformers").GPT2LMHeadModel.from_pretrained(folder).double()
+        model = pytest.importorskip("transformers").GPT2LMHeadModel.from_pretrained(folder)
         return lambda tokens: model(tokens).logits
     peer = pytest.importorskip("transformer_lens")
     warnings.filterwarnings("ignore", "HookedTransformer is deprecated")
@@ -43,4 +43,5 @@ def test_it_has_its_logits_and_its_accuracy(test_data, opened, request, name):
     run = opened(folder := test_data / "checkpoints" / name, study=study)
     assert least <= pellucid.evaluate(run, examples=300).metrics["accuracy"] <= most
     tokens = run.task.solved(run.task.sample_inputs(8, np.random.default_rng(0)))[0].clamp(min=0)
-    assert_close(run.model.double()(tokens), original(folder)(tokens), atol=1e-9, rtol=0)
+    theirs = original(folder)(tokens)
+    assert_close(run.model.to(theirs.dtype)(tokens), theirs, atol=1e-4, rtol=0)

@@ -210,6 +210,7 @@ def test_a_task_of_ones_own_is_exported_with_its_tokens(tmp_path):
     ("settings", "words"),
     [
         ({}, "no norms"),
+        ({"norm": "layer", "mixers": "gru"}, "GRU"),
         (GATED, "a gated MLP"),
         ({"norm": "layer", "d_head": 5}, "heads that do not fit"),
         ({"norm": "layer", "positions": "rotary"}, "the norm 'layer'"),

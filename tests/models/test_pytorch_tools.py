@@ -37,6 +37,12 @@ def test_an_exported_graph_takes_any_batch_and_length(kind, monkeypatch):
         assert_close(graph(other), model(other))
 
 
+def test_a_gru_is_exported_for_any_batch():
+    model = Stack(StackSettings(mixers=("gru",)), 10, 16).eval()
+    graph = torch.export.export(model, (tokens(3, 4),), dynamic_shapes=(BATCH,)).module()
+    assert_close(graph(tokens(5, 4)), model(tokens(5, 4)))
+
+
 @pytest.mark.parametrize("kind", ["gpt", "jamba"])
 def test_the_compiler_sees_one_graph(kind):
     model = stack(kind)

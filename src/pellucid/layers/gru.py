@@ -51,7 +51,7 @@ class GRUMixer(nn.Module):
         precision = self.W_out.weight.dtype  # Under autocast, small updates would round away.
         update = tap("update", self.W_update(x).to(precision).sigmoid(), PER_CHANNEL)
         value = tap("value", self.W_in(x).to(precision), PER_CHANNEL)
-        state = value.new_zeros(len(x), value.shape[-1])  # (batch, channel)
+        state = value.new_zeros(x.shape[0], value.shape[-1])  # (batch, channel)
         if memory is not None and self in memory.kept:
             state = memory.kept[self][1]
         states = []
