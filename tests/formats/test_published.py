@@ -23,10 +23,10 @@ CHECKPOINTS = {
 
 
 def original(folder):
-    """An adder is in float64, as float32 moves its logits by 0.004 in TransformerLens itself."""
+    """In float64, as float32 moves these models' logits by up to 0.004 in their own libraries."""
     config = json.loads((folder / "config.json").read_text())
     if "model_type" in config:
-        model = pytest.importorskip("transformers").GPT2LMHeadModel.from_pretrained(folder)
+        model = pytest.importorskip("transformers").GPT2LMHeadModel.from_pretrained(folder).double()
         return lambda tokens: model(tokens).logits
     peer = pytest.importorskip("transformer_lens")
     warnings.filterwarnings("ignore", "HookedTransformer is deprecated")
@@ -43,5 +43,4 @@ def test_it_has_its_logits_and_its_accuracy(test_data, opened, request, name):
     run = opened(folder := test_data / "checkpoints" / name, study=study)
     assert least <= pellucid.evaluate(run, examples=300).metrics["accuracy"] <= most
     tokens = run.task.solved(run.task.sample_inputs(8, np.random.default_rng(0)))[0].clamp(min=0)
-    theirs = original(folder)(tokens)
-    assert_close(run.model.to(theirs.dtype)(tokens), theirs, atol=1e-4, rtol=0)
+    assert_close(run.model.double()(tokens), original(folder)(tokens), atol=1e-9, rtol=0)

@@ -101,7 +101,7 @@ def test_the_tokenizer_goes_with_the_run_and_replaces_no_file(folder, opened, cl
 @pytest.mark.parametrize("folder", ["bytes"], indirect=True)
 def test_a_report_shows_tokens_as_text(folder, opened, open_page):
     page = open_page(pellucid.explain(opened(folder), input=f"Mary met{MARKUP}").report)
-    assert page.locator("th").all_inner_texts()[1:4] == ["'Mary'", "' met'", repr(MARKUP)]
+    assert page.locator("th").all_inner_texts()[1:4] == ["'Mary'", "'\xa0met'", repr(MARKUP)]
 
 
 def test_a_model_with_no_heads_is_explained(saved, opened):

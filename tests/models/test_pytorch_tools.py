@@ -10,7 +10,7 @@ from pellucid.models.stack import Stack, StackSettings
 
 GATED = {"norm": "rms", "d_mlp": 8, "activation": "swiglu", "kv_heads": 2}
 KINDS = {
-    "gpt": {"d_mlp": 8, "norm": "layer", "bias": True, "saturating": True},
+    "gpt": {"d_mlp": 8, "norm": "layer", "bias": True, "saturating": True, "position_period": 2},
     "llama": GATED | {"positions": "rotary"},
     "jamba": GATED | {"layers": 2, "mixers": "mamba,attention", "experts": 3, "expert_period": 2},
 }

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from pellucid.report.sections import run_report
 from pellucid.tasks.bare import BareTask, TextTask
 
 _EXAMPLE_LENGTH = 20
+_PARTS_DRAWN = 16
 _EXAMPLE_TEXT = "When Mary and John went to the store, John gave a drink to"
 
 
@@ -56,7 +58,9 @@ def _example(task: BareTask) -> Tensor:
 
 def _shown(run: Run, token: int) -> str:
     """A token of text is quoted, so that its spaces and line breaks can be seen."""
-    return repr(run.task.vocabulary[token]) if isinstance(run.task, TextTask) else str(token)
+    if not isinstance(run.task, TextTask):
+        return str(token)
+    return repr(run.task.vocabulary[token]).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _one_input(run: Run, tokens: Tensor, is_example: bool) -> Section:
@@ -109,12 +113,18 @@ def measure(run: Run, tokens: Tensor) -> LastOutput:
 
 
 def section(found: LastOutput) -> Section:
-    largest = found.shares.top(1)[0]
+    shares = {cell["part"]: cell["value"] for cell in found.shares.top(len(found.shares.values))}
+    largest = max(shares, key=shares.__getitem__)
+    # Tokens stay out of the prose, where one such as ** would be taken for markup.
+    figures = {
+        "top output": found.first,
+        "its chance": percent(found.chance),
+        "runner-up": found.second,
+    }
     words = Prose(
-        f"At the last position the model gives **{found.first}** a chance of "
-        f"{percent(found.chance)}. Its logit leads that of {found.second} by {found.lead:.3g}, and "
-        f"the largest direct share of the lead, {largest['value']:.3g}, comes from "
-        f"**{largest['part']}**."
+        f"At the last position, the top output's logit leads the runner-up's by {found.lead:.3g}. "
+        f"The largest direct share of that lead, {shares[largest]:.3g}, comes from **{largest}**."
     )
-    charts = [values.chart() for values in (found.shares, found.lens, found.without_each)]
-    return Section("Where the last output comes from", [words, Row(charts)])
+    leading = views.bars(dict(islice(shares.items(), _PARTS_DRAWN)), "The largest direct shares")
+    charts = [leading, found.lens.chart(), found.without_each.chart()]
+    return Section("Where the last output comes from", [Figures(figures), words, Row(charts)])

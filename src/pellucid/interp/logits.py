@@ -111,7 +111,8 @@ def _read(
     known, sites = subject.survey(prompts.longest), list(dict.fromkeys(sites))
     output, last = known[LOGITS], measure.last if measure else None
     reserved = len(prompts) * len(names) * (output.item_bytes if measure else output.bytes)
-    per_prompt = pass_bytes(known, sites) + 2 * len(names) * output.bytes
+    share_read = min(1, last / prompts.longest.length) if last else 1
+    per_prompt = pass_bytes(known, sites) + 2 * len(names) * output.bytes * share_read
     size = rows_at_once(budget, reserved, per_prompt, prompts.longest.length)
     shape = (len(prompts), len(names), *(() if measure else output.shape[1:]))
     result = next(subject.module.parameters()).new_full(shape, torch.nan)

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from pellucid.layers.tracing import is_transformed
+
 
 class _SumOfParts(nn.Module):
     """Maps rows `(part, d_model)` to `(token, d_model)`: a fixed 0/1 matrix, kept sparse."""
@@ -25,6 +27,11 @@ class _SumOfParts(nn.Module):
         self.register_buffer("starts", starts, persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
+        if is_transformed():  # `embedding_bag` has no forward-mode derivative.
+            places = torch.arange(len(self.members), device=rows.device)
+            owners = torch.bucketize(places, self.starts, right=True) - 1
+            table = rows.new_zeros(len(self.starts), rows.shape[1])
+            return table.index_add(0, owners, rows[self.members])
         return F.embedding_bag(self.members, rows, self.starts, mode="sum")
 
 

@@ -21,6 +21,8 @@ from pellucid.formats.transformers.reading import HEAD, WEIGHTS
 from pellucid.tasks.bare import BareTask
 from pellucid.tasks.tokenizer import TOKENIZER, of_words
 
+_TRY_LENS = "try --format transformer-lens-4"
+_NO_FORMAT = "its weights are in its run's weights.safetensors"
 _NEVER = -1e4
 """The logit of a token that is not among the model's outputs."""
 
@@ -108,7 +110,7 @@ def _as_mamba(draft: Draft) -> tuple[Draft, Architecture]:
     lacking = _lacks_of_llama(draft) | {f"{s.positions} positions": s.positions != "none"}
     lacking["biases"] = s.bias
     if set(s.mixers) == {"mamba"} and not (s.d_mlp or s.inner_norms):
-        _refuse("Mamba", lacking)
+        _refuse("Mamba", lacking, _NO_FORMAT)
         return draft, Mamba.like(s)
     lacking |= {
         "no inner_norms": "mamba" in s.mixers and not s.inner_norms,
@@ -116,7 +118,7 @@ def _as_mamba(draft: Draft) -> tuple[Draft, Architecture]:
         "heads that do not fill its width": s.heads * s.head_size != s.d_model,
         "a single expert": s.experts == 1,
     }
-    _refuse("Jamba, the only one with experts, or with Mamba and more", lacking)
+    _refuse("Jamba, the only one with experts, or with Mamba and more", lacking, _NO_FORMAT)
     draft = draft.padded(d_mlp=s.d_mlp or 1, activation="swiglu")
     return draft, Jamba.like(draft.settings)
 
@@ -131,11 +133,10 @@ def _lacks_of_llama(draft: Draft) -> dict[str, bool]:
     }
 
 
-def _refuse(architecture: str, has: dict[str, bool]) -> None:
+def _refuse(architecture: str, has: dict[str, bool], mend: str = _TRY_LENS) -> None:
     if found := [feature for feature, present in has.items() if present]:
         raise InputError(
-            f"this model has {' and '.join(found)}, unlike Transformers' {architecture}; try "
-            "--format transformer-lens-4, or read the run's weights.safetensors"
+            f"this model has {' and '.join(found)}, unlike Transformers' {architecture}; {mend}"
         )
 
 
