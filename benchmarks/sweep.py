@@ -1,4 +1,4 @@
-"""A sweep beside the same commands in a row, and an exhaustive pass with and without workers.
+"""A sweep beside the same commands in a row.
 
 python benchmarks/sweep.py [STUDY] [--seeds N]
 
@@ -28,10 +28,3 @@ with tempfile.TemporaryDirectory() as folder:
     print(f"{len(seeds)} commands in a row: {in_a_row:.1f} s")
     print(f"one sweep: {swept:.1f} s, {in_a_row / swept:.2f} times as fast")
     print(f"the same sweep again: {again:.1f} s", flush=True)
-
-    # With MLPs, a model does not get the fast pass.
-    run = home / "plain"
-    seconds("train", "max-1digit", "--task.length", 7, "--model.d_mlp", 64, "--out", run)
-    for label, extra in (("one process", ["--workers", 1]), ("a process for each core", [])):
-        taken = seconds("verify", run, "--fraction", 0.3, *extra)
-        print(f"3,000,000 inputs through the ordinary model, {label}: {taken:.1f} s")

@@ -5,8 +5,14 @@ import sys
 import numba
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 
 from pellucid.kernels.compilation import EXP2_ERROR, exp2, kernel
+from pellucid.kernels.traces.recording import Op, Recorder
+from pellucid.kernels.traces.tensors import TensorMachine
+from pellucid.kernels.traces.vectors import VectorMachine
+from pellucid.verification.fast.rounded import FUNCTION_UNITS, UNIT
 
 
 # Not cached: Numba would tie the cache to the name that pytest gives this module.
@@ -27,6 +33,35 @@ def test_exp2_is_exact_at_integers_and_saturates():
     x = np.array([-np.inf, -1e30, -127, -126, -1, 0, 10, 127, 128, 1e30, np.inf, np.nan], "f4")
     expected = [0, 0, 0, 2.0**-126, 0.5, 1, 1024, 2.0**127, np.inf, np.inf, np.inf, np.nan]
     np.testing.assert_array_equal(powers_of_two(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("machine", "allowed"),
+    [
+        (VectorMachine(torch.float32), FUNCTION_UNITS * UNIT),
+        (TensorMachine(torch.float32, torch.device("cpu")), FUNCTION_UNITS * UNIT),
+        (VectorMachine(torch.float64), 1e-11),
+    ],
+)
+@pytest.mark.parametrize(
+    ("op", "exact", "scale"),
+    [
+        (Op.EXP2, torch.exp2, lambda x, y: y),
+        (Op.SIGMOID, torch.sigmoid, lambda x, y: 1),
+        (Op.GELU, F.gelu, lambda x, y: x.abs()),
+        (Op.SOFTPLUS, lambda x: -F.logsigmoid(-x), lambda x, y: y * (2 + x.abs() / 3)),
+    ],
+)
+def test_a_traces_functions_are_as_close_as_the_bounds_assume(machine, allowed, op, exact, scale):
+    lanes, recorder = machine.lanes_for(320, 1), Recorder(machine.sums_alike)
+    given, wanted = recorder.lasting(100), recorder.lasting(100)
+    rng, shape = np.random.default_rng(0), (100, lanes, 100)
+    whole = rng.integers(-(2**24), 2**24, shape, np.int32) >> rng.integers(24, size=shape) | 1
+    wanted[:] = (given * 2.0**-18).apply(op)
+    trace = recorder.finish(wanted)
+    found = machine.run([trace], np.zeros(100, int), whole.astype(np.int32), given, wanted)
+    x = torch.from_numpy(whole).double() * 2.0**-18
+    assert ((torch.from_numpy(found) - exact(x)).abs() / scale(x, exact(x))).max() <= allowed
 
 
 def test_a_kernel_runs_where_it_cannot_be_cached():

@@ -25,6 +25,7 @@ torch.set_num_threads(1)
 from pellucid import verify
 
 run, fraction, rng, saved = Path(sys.argv[1]), float(sys.argv[2]), random.Random(0), []
+verify(run, fraction=0.03)  # The kernel is loaded once, too.
 def parts():
     return len(list(run.glob("results/*/parts-*/[0-9]*")))
 for _ in range(20):
@@ -71,11 +72,11 @@ def test_a_pass_killed_at_random_moments_resumes_to_the_same_count(run, alone):
     assert essentials(pellucid.verify(run, fraction=FRACTION)) == alone
 
 
-def test_a_long_plain_pass_goes_to_local_processes(run, alone, monkeypatch):
+def test_a_pass_that_threads_cannot_fill_the_cores_with_goes_to_processes(run, alone, monkeypatch):
     monkeypatch.setattr(import_module("pellucid.api.verify"), "QUICK", 1000)
     monkeypatch.setattr(import_module("pellucid.api.verify"), "inspect_here", None)
-    for module in ("api.verify", "parallel.executors"):
-        monkeypatch.setattr(import_module(f"pellucid.{module}"), "cores", lambda: 2)
+    monkeypatch.setattr(import_module("pellucid.api.verify"), "processes_for", lambda *_: 2)
+    monkeypatch.setattr(import_module("pellucid.api.verify"), "cores", lambda: 2)
     assert essentials(pellucid.verify(run, fraction=FRACTION)) == alone
 
 

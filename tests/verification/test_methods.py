@@ -11,7 +11,7 @@ import pellucid
 from pellucid.core.run import ZOO
 from pellucid.core.verdict import Verdict
 from pellucid.verification import known_verdict
-from pellucid.verification.checkers import PlainChecker
+from pellucid.verification.tally import Tally
 
 
 @pytest.fixture
@@ -78,15 +78,15 @@ def test_logits_that_are_not_numbers_are_never_right():
 
 
 def test_shards_merge_and_a_killed_pass_goes_on(damaged, monkeypatch):
-    whole, real, calls = pellucid.verify(damaged), PlainChecker.tally, []
+    whole, real, calls = pellucid.verify(damaged), Tally.save, []
 
-    def tally(self, prefixes):
-        calls.append(len(prefixes))
+    def save(self, path):
+        calls.append(path)
         if len(calls) == 6:
             raise KeyboardInterrupt
-        return real(self, prefixes)
+        return real(self, path)
 
-    monkeypatch.setattr(PlainChecker, "tally", tally)
+    monkeypatch.setattr(Tally, "save", save)
     shard = pellucid.verify(damaged, shard="2/3")
     assert shard.checked == 30_000
     assert shard.headline.startswith("Partial")

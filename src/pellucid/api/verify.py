@@ -14,15 +14,16 @@ import torch
 from pellucid import verification
 from pellucid.api.any_model import AnyModel, as_run
 from pellucid.api.runs import load
-from pellucid.core.domain import Domain
 from pellucid.core.errors import InputError, unknown
 from pellucid.core.run import Run
 from pellucid.core.task import Enumerable, Inputs
 from pellucid.core.verdict import Method, Verdict
 from pellucid.parallel.executors import Pool, cores
 from pellucid.studies.choosing import StudyLike
-from pellucid.verification.checkers import Checker, PlainChecker
+from pellucid.training.devices import pick_device
+from pellucid.verification.checkers import Checker
 from pellucid.verification.exhaustive import QUICK, Tallies, inspect_here
+from pellucid.verification.planning import pick_checker, processes_for
 from pellucid.verification.tally import Tally
 
 
@@ -39,6 +40,7 @@ def verify(
     seconds: float | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    device: str = "cpu",
 ) -> Verdict:
     """Prove the model right, or check it on every input, or failing those search for a failure.
 
@@ -56,6 +58,7 @@ def verify(
         seconds: End a search or a proof after this long. Without a method, it implies a search.
         workers: How many local processes to use.
         scheduler: The address of a Dask scheduler, to use its workers instead.
+        device: Where an exhaustive pass runs, such as `cuda`. The CPU settles its close calls.
     """
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
@@ -65,6 +68,8 @@ def verify(
     if seed < 0 or not all(limit is None or limit > 0 for limit in (tries, seconds)):
         raise InputError("--tries and --seconds must be positive, and --seed at least 0")
     chosen = _method(method, search, tries, seconds)
+    picked = pick_device(device)
+    where = None if picked.type == "cpu" else picked
     pool, opened = Pool(workers, scheduler), as_run(run, study)
     on_disk = isinstance(opened.study, Path | None) and opened.keeps_results
     if pool.asked_for and not on_disk:
@@ -72,15 +77,19 @@ def verify(
     # Workers open the run from its files, and one that was given open may have been edited.
     could_spread = on_disk and not isinstance(run, Run) and workers is None and cores() > 1
 
-    def inspect(checker: Checker, domain: Domain, parts: Mapping[Path, Inputs]) -> Tallies:
-        plain = isinstance(checker, PlainChecker)
-        # The fast pass fills every core by itself, and a short one ends before workers start.
-        long = plain and sum(map(len, parts.values())) * len(domain.suffixes) > QUICK
-        if pool.asked_for or (could_spread and long):
-            return _inspect_in(pool, _Job.of(opened, plain), parts)
-        return inspect_here(checker, domain, parts)
+    def inspect(checker: Checker, parts: Mapping[Path, Inputs]) -> Tallies:
+        domain = checker.task.domain
+        inputs = sum(map(len, parts.values())) * len(domain.suffixes)
+        crew = pool
+        # Threads fill the cores, unless the one that calls the rule cannot keep up with them.
+        if could_spread and not (scheduler or where) and inputs > QUICK and checker.pace:
+            crew = Pool(processes_for(checker.pace, inputs, cores()))
+        if crew.asked_for:
+            return _inspect_in(crew, _Job.of(opened, domain.size * fraction, where), parts)
+        return inspect_here(checker, parts)
 
-    scope = verification.Scope(fraction, seed, int(match[1]), int(match[2]), inspect)
+    shards = int(match[1]), int(match[2])
+    scope = verification.Scope(fraction, seed, *shards, inspect, where, on_cluster=bool(scheduler))
     return verification.verify(opened, chosen, scope, tries, seconds)
 
 
@@ -104,14 +113,16 @@ class _Job:
     study: Path | None
     version: str
     """Of the weights and the task: the name that their results are filed under."""
-    plain: bool
+    inputs: float
+    """How many the whole pass has, which decides its method."""
+    device: torch.device | None
     occasion: str
     """Tells this pass from others, so that a worker does not keep a rule from an earlier one."""
 
     @classmethod
-    def of(cls, run: Run, plain: bool) -> "_Job":
+    def of(cls, run: Run, inputs: float, device: torch.device | None) -> "_Job":
         name = run.name if run.shipped else str(run.folder.resolve())
-        return cls(name, run.study, run.results_folder().name, plain, uuid.uuid4().hex)
+        return cls(name, run.study, run.results_folder().name, inputs, device, uuid.uuid4().hex)
 
 
 def _inspect_in(pool: Pool, subject: _Job, parts: Mapping[Path, Inputs]) -> Tallies:
@@ -125,23 +136,18 @@ def _inspect_in(pool: Pool, subject: _Job, parts: Mapping[Path, Inputs]) -> Tall
 
 @torch.no_grad()
 def _tally(subject: _Job, numbers: Inputs) -> Tally:
-    checker, domain = _checker(subject)
-    return checker.tally(domain.prefixes(numbers))
+    checker = _checker(subject)
+    return checker.tally(checker.task.domain.prefixes(numbers))
 
 
 @functools.lru_cache(maxsize=1)
-def _checker(subject: _Job) -> tuple[Checker, Domain]:
+def _checker(subject: _Job) -> Checker:
     run = load(subject.run, subject.study)
     if run.results_folder().name != subject.version:
         raise InputError(
             f"a worker found other weights, or another task, for {subject.run}; save what you "
             "mean to verify, and leave it unchanged during the pass"
         )
-    task = cast(Enumerable, run.task)
-    domain = task.domain
-    if not subject.plain:
-        from pellucid.verification.fast import fast_checker  # Numba is slow to import.
-
-        if fast := fast_checker(task, run.model, domain):
-            return fast, domain
-    return PlainChecker(task, run.model, domain), domain
+    return pick_checker(
+        cast(Enumerable, run.task), run.model.eval(), subject.inputs, subject.device
+    )

@@ -142,6 +142,7 @@ def _parser() -> _Parser:
     add("--fraction", type=float, metavar="F", help="check a random share of the prefixes")
     add("--shard", metavar="I/N", help="check one of N shards; a later plain verify merges them")
     add("--seed", type=int, metavar="N", help="for --search and --fraction")
+    add("--device", metavar="D", help="where an exhaustive pass runs: cpu (default) or cuda")
     pool_options(add, "one for each core, where that is faster")
 
     add = command("repair", "repair", "train a copy of a model on its failures, until it has none")

@@ -13,6 +13,14 @@ Inputs = NDArray[Any]
 """Integers, one row for each input and one column for each of its slots."""
 
 _AT_ONCE = 10_000
+MAX_PREFIXES = 10**7
+"""A pass holds the numbers of all its prefixes at once."""
+
+
+def side_by_side(*pieces: Inputs) -> Inputs:
+    """`np.hstack`, with each column in one piece of memory, which suits narrow rows far better."""
+    shape = len(pieces[0]), sum(piece.shape[1] for piece in pieces)
+    return np.concatenate(pieces, 1, out=np.empty(shape, np.result_type(*pieces), order="F"))
 
 
 @dataclass(frozen=True)
@@ -41,17 +49,20 @@ class Domain:
     @cached_property
     def suffixes(self) -> Inputs:
         shape = self.slots[self.split :]
-        return np.indices(shape).reshape(len(shape), math.prod(shape)).T.copy()
+        return np.indices(shape).reshape(len(shape), math.prod(shape)).T
 
     def under(self, prefixes: Inputs) -> Inputs:
         """Every input that starts with this prefix, or with one of these, in order."""
         rows = np.atleast_2d(prefixes)
-        suffixes = np.tile(self.suffixes, (len(rows), 1))
-        return np.hstack([rows.repeat(len(self.suffixes), 0), suffixes])
+        # In memory, it is laid out as `side_by_side` would.
+        columns = np.empty((len(self.slots), len(rows), len(self.suffixes)), np.int64)
+        columns[: self.split] = rows.T[..., None]
+        columns[self.split :] = self.suffixes.T[:, None]
+        return columns.reshape(len(columns), -1).T
 
-    def batches(self, prefixes: Inputs) -> Iterator[Inputs]:
-        """Every input under these prefixes, a bounded number at a time."""
-        together = _AT_ONCE // len(self.suffixes)
+    def batches(self, prefixes: Inputs, size: int = _AT_ONCE) -> Iterator[Inputs]:
+        """Every input under these prefixes, at most `size` at a time, or else one prefix's."""
+        together = max(1, size // len(self.suffixes))
         for start in range(0, len(prefixes), together):
             yield self.under(prefixes[start : start + together])
 

@@ -118,6 +118,8 @@ class Verdict(Result):
     method: Method
     checked: int
     failures: int
+    disputed: int = 0
+    """How many inputs the ordinary model, in float32, was seen to decide otherwise than float64."""
     min_margin: float | None
     """The smallest that was met. In a proof that holds, a bound that none is below."""
     seconds: float = 0.0
@@ -183,6 +185,11 @@ class Verdict(Result):
             return f"Partial pass: {failures} in {self.checked:,} of {self.domain:,} inputs"
         if self.failed:
             return f"Not right: {failures} in all {self.checked:,} inputs"
+        if self.disputed:
+            return (
+                f"Right on all {self.checked:,} inputs in float64, but wrong on "
+                f"{self.disputed:,} of them in float32"
+            )
         return f"Verified: right on all {self.checked:,} inputs"
 
     @property
@@ -192,6 +199,11 @@ class Verdict(Result):
             lines += self._of_bounds(self.proof)
         elif self.min_margin is not None:
             lines.append(f"Smallest margin: {self.min_margin:.4g}.")
+        if self.disputed:
+            lines.append(
+                f"Rounding decides {counted(self.disputed, 'input')}. The counts are those of "
+                "float64, and the model in float32 comes out the other way on these."
+            )
         for flaw, count in self.flaws.items():
             if count:
                 lines.append(f"Right answers with a {flaw}, which are not failures: {count:,}.")

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from numba import prange, uintp
 
+from pellucid.kernels.activations import gelu, sigmoid
 from pellucid.kernels.compilation import LOG2_E, kernel, parallel_kernel
 from pellucid.kernels.lanes import (
     LANES,
-    absolute,
     aligned,
     as_lanes,
     exp2,
@@ -22,7 +22,6 @@ from pellucid.kernels.lanes import (
     maximum,
     registers,
     scratch,
-    sigmoid,
     splat,
     square_root,
 )
@@ -171,11 +170,7 @@ def _activated(x: Any, kind: int) -> Any:
         return maximum(x, 0)
     if kind == GELU_NEW:
         return x * sigmoid(x * (1.5957691216 + 0.0713548163 * x * x))
-    # The chance that a standard normal passes |x|, within 7.5e-8 (Abramowitz and Stegun, 26.2.17).
-    t = 1 / (1 + 0.2316419 * absolute(x))
-    series = -0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))
-    density = exp2(x * x * (-LOG2_E / 2) - math.log2(2 * math.pi) / 2)
-    return maximum(x, 0) - absolute(x) * density * t * (0.319381530 + t * series)
+    return gelu(x)
 
 
 @kernel

@@ -7,13 +7,14 @@ first needed.
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 import torch
 from llvmlite import ir
 from numba.extending import register_jitable
+from numpy.polynomial import Chebyshev, Polynomial
 
 Kernel = Callable[..., Any]
 
@@ -27,10 +28,12 @@ EXP2_ERROR = 2.5e-7
 
 # 2**f = 1 + c1 f + ... + c5 f**5, minimax on [-1/2, 1/2]. Highest power first.
 _EXP2_COEFFICIENTS = (0.00132647273, 0.00967151277, 0.0555073374, 0.240222421, 0.693146978, 1.0)
-# Adding this rounds a float32 to an integer, and leaves that integer's biased exponent in the
-# lowest bits.
-_ROUNDER = 1.5 * 2**23 + 127
+_EXP2_SERIES = Chebyshev.interpolate(lambda f: 2**f, 8, (-0.5, 0.5)).convert(kind=Polynomial)
+_EXP2_DOUBLE_COEFFICIENTS = tuple(_EXP2_SERIES.coef[::-1].tolist())  # Out by at most 2e-12.
 
+# Numba gives its fast-math flags only to instructions that have none, so this flag keeps the
+# rounding in `exp2` from being simplified away.
+_EXACT = {"flags": ("contract",)}
 # Sums may be reordered and fused, but infinities and NaNs keep their meaning.
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
 
@@ -119,21 +122,40 @@ def exp2(_context: Any, x: Any) -> Any:
 
 
 def emit_exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    """The instructions of `exp2`, for one float32 or a vector of them."""
-    integer = ir.IntType(32)
+    """The instructions of `exp2`, for one float32 or a vector of either precision."""
+    bits, fraction_bits, bias = (64, 52, 1023) if is_double(x) else (32, 23, 127)
+    coefficients = _EXP2_DOUBLE_COEFFICIENTS if is_double(x) else _EXP2_COEFFICIENTS
+    integer = ir.IntType(bits)
     if isinstance(x.type, ir.VectorType):
         integer = ir.VectorType(integer, x.type.count)
-    # Numba gives its fast-math flags only to instructions that have none, so this flag keeps
-    # the rounding below from being simplified away.
-    exact = {"flags": ("contract",)}
 
-    for comparison, bound in (("<", x.type(-127.0)), (">", x.type(128.0))):
+    for comparison, bound in (("<", x.type(-float(bias))), (">", x.type(bias + 1.0))):
         x = builder.select(builder.fcmp_ordered(comparison, x, bound), bound, x)
-    rounded = builder.fadd(x, x.type(_ROUNDER), **exact)
-    fraction = builder.fsub(x, builder.fsub(rounded, x.type(_ROUNDER), **exact), **exact)
-    power = builder.bitcast(builder.shl(builder.bitcast(rounded, integer), integer(23)), x.type)
+    # Adding this rounds a number to an integer, and leaves that integer's biased exponent in the
+    # lowest bits.
+    rounder = x.type(1.5 * 2**fraction_bits + bias)
+    rounded = builder.fadd(x, rounder, **_EXACT)
+    fraction = builder.fsub(x, builder.fsub(rounded, rounder, **_EXACT), **_EXACT)
+    exponent = builder.shl(builder.bitcast(rounded, integer), integer(fraction_bits))
+    series = emit_polynomial(builder, fraction, coefficients)
+    return builder.fmul(series, builder.bitcast(exponent, x.type), **_EXACT)
 
-    series = x.type(_EXP2_COEFFICIENTS[0])
-    for coefficient in _EXP2_COEFFICIENTS[1:]:
-        series = builder.fadd(builder.fmul(series, fraction, **exact), x.type(coefficient), **exact)
-    return builder.fmul(series, power, **exact)
+
+def emit_polynomial(builder: ir.IRBuilder, x: ir.Value, coefficients: Sequence[float]) -> ir.Value:
+    """The highest power's coefficient comes first."""
+
+    def multiply_add(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+        return builder.fadd(builder.fmul(a, b, **_EXACT), c, **_EXACT)
+
+    # Estrin's scheme joins terms in pairs, so that few operations wait for one another.
+    constant, *terms = (x.type(coefficient) for coefficient in reversed(coefficients))
+    power = x
+    while len(terms) > 1:
+        pairs = [terms[i : i + 2] for i in range(0, len(terms), 2)]
+        terms = [multiply_add(pair[1], power, pair[0]) if pair[1:] else pair[0] for pair in pairs]
+        power = builder.fmul(power, power, **_EXACT)
+    return multiply_add(terms[0], x, constant)
+
+
+def is_double(x: ir.Value) -> bool:
+    return getattr(x.type, "element", x.type) == ir.DoubleType()

@@ -2,6 +2,7 @@
 
 LLVM maps it to whatever the processor has: one AVX-512 register, two of AVX2 or four of NEON.
 Kernels write `+ - * /` as for plain numbers, and a plain number stands for 16 copies of itself.
+Its twin for float64 holds 8 numbers, and has the same arithmetic.
 """
 
 import operator
@@ -21,7 +22,7 @@ from numba.extending import (
 )
 from numba.np.arrayobj import populate_array
 
-from pellucid.kernels.compilation import LOG2_E, emit_exp2, intrinsic, kernel
+from pellucid.kernels.compilation import emit_exp2, intrinsic, kernel
 
 LANES = 16
 _BYTES = 4 * LANES
@@ -34,29 +35,32 @@ inline = register_jitable(forceinline=True, error_model="numpy", no_cfunc_wrappe
 """Marks a function that is compiled into the kernels that call it. Python cannot hold lanes."""
 
 
-class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+class LanesType(types.Type):
+    def __init__(self, number: Any) -> None:
+        self.number = number
+        self.count = 8 * _BYTES // number.bitwidth
+        super().__init__(name=f"Lanes({number})")
 
 
-lanes = _LanesType()
+lanes = LanesType(types.float32)
 
 
-@register_model(_LanesType)
+@register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: _LanesType) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+    def __init__(self, manager: Any, kind: LanesType) -> None:
+        number = manager.lookup(kind.number).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(number, kind.count))
 
 
-def _broadcast(builder: Any, scalar: ir.Value) -> ir.Value:
-    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+def _broadcast(builder: Any, scalar: ir.Value, count: int = LANES) -> ir.Value:
+    empty = ir.VectorType(scalar.type, count)(ir.Undefined)
     first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, empty, _WORDS(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, count)(0))
 
 
-@lower_cast(types.Number, lanes)
-def _from_number(context: Any, builder: Any, source: Any, _target: Any, value: Any) -> ir.Value:
-    return _broadcast(builder, context.cast(builder, value, source, types.float32))
+@lower_cast(types.Number, LanesType)
+def _from_number(context: Any, builder: Any, source: Any, target: Any, value: Any) -> ir.Value:
+    return _broadcast(builder, context.cast(builder, value, source, target.number), target.count)
 
 
 def _call(builder: Any, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
@@ -64,20 +68,41 @@ def _call(builder: Any, name: str, result: ir.Type, *args: ir.Value) -> ir.Value
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def _operation(emit: Any, result: Any = lanes) -> Any:
+def _builtin(name: str) -> Any:
+    """What emits one of LLVM's own functions, which are named for the type of their operands."""
+
+    def emit(builder: Any, *args: ir.Value) -> ir.Value:
+        kind = args[0].type
+        return _call(
+            builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *args
+        )
+
+    return emit
+
+
+def _among(*kinds: Any) -> LanesType | None:
+    return next((kind for kind in kinds if isinstance(kind, LanesType)), None)
+
+
+def operation(emit: Any, result: Any = None) -> Any:
     """Make a function for kernels from `emit(builder, *operands)`. Numbers become lanes."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
-        typed = zip(cgutils.unpack_tuple(builder, args[0]), signature.args[0], strict=True)
-        return emit(builder, *(context.cast(builder, arg, kind, lanes) for arg, kind in typed))
+    def typed(_context: Any, *kinds: Any) -> Any:
+        common = _among(*kinds) or lanes
 
-    return intrinsic(lambda _context, *args: (result(types.StarArgTuple(args)), generate))
+        def generate(context: Any, builder: Any, _signature: Any, args: Any) -> ir.Value:
+            given = zip(cgutils.unpack_tuple(builder, args[0]), kinds, strict=True)
+            return emit(builder, *(context.cast(builder, x, kind, common) for x, kind in given))
+
+        return (result or common)(types.StarArgTuple(kinds)), generate
+
+    return intrinsic(typed)
 
 
 def _overload(instruction: str, *operators: Any) -> None:
-    apply = _operation(lambda b, x, y: getattr(b, instruction)(x, y, flags=("contract",)))
+    apply = operation(lambda b, x, y: getattr(b, instruction)(x, y, flags=("contract",)))
     for function in operators:
-        overload(function)(lambda x, y: (lambda x, y: apply(x, y)) if lanes in (x, y) else None)
+        overload(function)(lambda x, y: (lambda x, y: apply(x, y)) if _among(x, y) else None)
 
 
 _overload("fadd", operator.add, operator.iadd)
@@ -85,12 +110,31 @@ _overload("fsub", operator.sub, operator.isub)
 _overload("fmul", operator.mul, operator.imul)
 _overload("fdiv", operator.truediv)
 
-splat = _operation(lambda _, x: x)
-exp2 = _operation(emit_exp2)
-maximum = _operation(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
-absolute = _operation(lambda b, x: _call(b, f"llvm.fabs.v{LANES}f32", _FLOATS, x))
-square_root = _operation(lambda b, x: _call(b, f"llvm.sqrt.v{LANES}f32", _FLOATS, x))
-multiply_add = _operation(lambda b, *xyz: _call(b, f"llvm.fmuladd.v{LANES}f32", _FLOATS, *xyz))
+splat = operation(lambda _, x: x)
+exp2 = operation(emit_exp2)
+maximum = operation(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
+minimum = operation(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), y, x))
+maximum_or_nan = operation(
+    lambda b, x, y: b.select(b.or_(b.fcmp_ordered("<", x, y), b.fcmp_unordered("uno", y, y)), y, x)
+)
+"""`maximum` and `minimum` pass on only their first operand's NaN, and this passes on either's."""
+absolute = operation(_builtin("fabs"))
+square_root = operation(_builtin("sqrt"))
+multiply_add = operation(_builtin("fmuladd"))
+is_greater = operation(lambda b, x, y: b.uitofp(b.fcmp_ordered(">", x, y), x.type))
+is_equal = operation(lambda b, x, y: b.uitofp(b.fcmp_ordered("==", x, y), x.type))
+like = operation(lambda _, _example, number: number)
+"""`like(example, number)` is `splat(number)` in the precision of `example`."""
+
+
+def _emit_is_uniform(builder: Any, x: ir.Value) -> ir.Value:
+    first = _broadcast(builder, builder.extract_element(x, cgutils.int32_t(0)), x.type.count)
+    equal = builder.fcmp_ordered("==", x, first)
+    return _call(builder, f"llvm.vector.reduce.and.v{x.type.count}i1", cgutils.bool_t, equal)
+
+
+is_uniform = operation(_emit_is_uniform, types.boolean)
+"""Whether all lanes hold the same number."""
 
 
 def _emit_total(builder: Any, x: ir.Value) -> ir.Value:
@@ -100,7 +144,7 @@ def _emit_total(builder: Any, x: ir.Value) -> ir.Value:
     return call
 
 
-total = _operation(_emit_total, types.float32)
+total = operation(_emit_total, types.float32)
 
 
 def arrays(*tensors: torch.Tensor) -> list[Any]:
@@ -232,27 +276,3 @@ def scratch(rows: int, columns: int) -> Any:
 def accumulate(row: Any, start: int, value: Any) -> None:
     """`row[start : start + LANES] += value`."""
     store(row, start, load(row, start) + value)
-
-
-@inline
-def sigmoid(x: Any) -> Any:
-    return 1 / (1 + exp2(x * -LOG2_E))
-
-
-@inline
-def silu_and_slope(x: Any) -> tuple[Any, Any]:
-    """`x * sigmoid(x)` and its derivative."""
-    opening = sigmoid(x)
-    silu = x * opening
-    return silu, opening + silu * (1 - opening)
-
-
-@inline
-def softplus(x: Any) -> Any:
-    """`log(1 + exp(x))`, with a small relative error even where it is nearly zero."""
-    tail = exp2(absolute(x) * -LOG2_E)
-    # log(1 + tail) = 2 atanh(s), whose series converges quickly because s <= 1/3.
-    s = tail / (2 + tail)
-    q = s * s
-    series = 2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9 + q * (2 / 11 + q * (2 / 13))))))
-    return maximum(x, 0) + s * series

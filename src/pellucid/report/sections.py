@@ -81,7 +81,8 @@ def evaluation_table(evaluation: Evaluation) -> Table:
 def verdict_banner(verdict: Verdict) -> Banner:
     if verdict.failed:
         return Banner(verdict.headline, verdict.details, "bad")
-    return Banner(verdict.headline, verdict.details, "good" if verdict.complete else "neutral")
+    is_right = verdict.complete and not verdict.disputed
+    return Banner(verdict.headline, verdict.details, "good" if is_right else "neutral")
 
 
 def verdict_section(verdict: Verdict) -> Section:

@@ -3,6 +3,7 @@
 import inspect
 import random
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -181,6 +182,9 @@ class Definition:
         self, role: str, function: Function, option: str, slot: Slot, inputs: Inputs
     ) -> Inputs:
         results, places = self._apply(role, function, inputs), list[list[int]]()
+        if slot.length is None:
+            with suppress(ValueError):  # The slower way below finds the result that is at fault.
+                return slot.places_of_each(results)[:, None]
         try:
             places.extend(map(slot.places_of, results))
         except ValueError:
@@ -201,13 +205,12 @@ class Definition:
         self, role: str, function: Function, inputs: Inputs, convert: Function | None = None
     ) -> list[Any]:
         columns, results = self.layout.arguments(inputs), list[Any]()
+        calls = map(function, *(columns[name] for name in argument_order(function, columns)))
         try:
             with aside():
-                for arguments in zip(
-                    *map(columns.get, argument_order(function, columns)), strict=True
-                ):
-                    result = function(*arguments)
-                    results.append(convert(result) if convert else result)
+                results.extend(map(convert, calls) if convert else calls)
+            if len(results) < len(inputs):  # `map` takes this error of the function's for its end.
+                raise StopIteration
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"for {self.layout.show(inputs[len(results)])}, the {role} of {self.name} "

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from pellucid.core.domain import side_by_side
 from pellucid.core.task import Inputs
 
 
@@ -19,7 +20,7 @@ def scramble(rows: Inputs) -> NDArray[np.uint64]:
 
 def digest(inputs: Inputs, answers: Inputs) -> int:
     """A sum of hashes of each input with its answer, in which their order plays no part."""
-    rows = np.hstack([inputs, answers]).astype(np.uint64) + np.uint64(1)
+    rows = (side_by_side(inputs, answers) + 1).astype(np.int64, copy=False).view(np.uint64)
     weights = mix(np.arange(rows.shape[1], dtype=np.uint64)) | np.uint64(1)
     return int(mix(rows @ weights).sum(dtype=np.uint64))
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, model_validator
 
+from pellucid.core.domain import side_by_side
 from pellucid.core.errors import InputError
 from pellucid.core.prompts import PAD
 from pellucid.core.task import Inputs
@@ -109,11 +110,11 @@ class Layout(Outline):
     ) -> Inputs:
         spelled = {name: self._slots[name].spell(own) for name, own in places.items()}
         marker = np.zeros((len(next(iter(places.values()))), 1), np.int64)
-        return self.joined(*(numbers[word][spelled.get(word, marker)] for word in words))
+        return self.joined(*(numbers[word].take(spelled.get(word, marker).T).T for word in words))
 
     def joined(self, *pieces: Inputs) -> Inputs:
         """The pieces side by side, with any padding between them moved to the end."""
-        rows = np.hstack(pieces)
+        rows = side_by_side(*pieces)
         if not self.varies:
             return rows
         present = rows != PAD
@@ -180,9 +181,9 @@ class Layout(Outline):
     def codes(self, places: Inputs) -> Inputs:
         return np.hstack([slot.code(own) for _, slot, own in self.cut(places)])
 
-    def arguments(self, inputs: Inputs) -> dict[str, list[Any]]:
+    def arguments(self, inputs: Inputs) -> dict[str, Iterator[Any]]:
         """Each slot's value in each input."""
-        return {name: slot.values_at(slot.decode(codes)) for name, slot, codes in self.cut(inputs)}
+        return {name: slot.each_value(slot.decode(codes)) for name, slot, codes in self.cut(inputs)}
 
     def values(self, inputs: Inputs) -> list[Any]:
         """The inputs as a user writes them: a list of the slots' values, or the only slot's."""

@@ -24,6 +24,8 @@ from pellucid.tasks.slots import lengths_of
 Margins = NDArray[Any]
 """`(input, output)`, with NaN where an input has no such output."""
 
+_TIE = 2.0**-44
+"""Float64 logits this close are a tie: a library may sum two equal ones in different orders."""
 _TOKENS_AT_ONCE = 8192  # Small enough for the activations to stay in the processor's cache.
 
 
@@ -35,7 +37,9 @@ def token_margins(logits: Tensor, targets: Tensor) -> NDArray[Any]:
     index = targets[..., None]
     rival = logits.scatter(-1, index, -torch.inf).amax(-1)
     lead = logits.gather(-1, index)[..., 0] - rival
-    if lead.dtype == torch.float64:  # Margins are kept in float32, which must keep their sign.
+    if lead.dtype == torch.float64:
+        lead = lead.masked_fill(lead.abs() < _TIE * rival.abs(), 0)
+        # Margins are kept in float32, which must keep their sign.
         limits = torch.finfo(torch.float32)
         lead = (lead.abs().clamp(limits.tiny, limits.max) * lead.sign()).float()
     return lead.nan_to_num(-torch.inf, None, -torch.inf).numpy()

@@ -7,7 +7,7 @@ shorter than its slot ends in `PAD`, as places, as codes and as tokens.
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -193,6 +193,13 @@ class Slot(Settings):
         except (KeyError, TypeError):
             raise ValueError from None
 
+    def places_of_each(self, values: Sequence[Any]) -> Inputs:
+        """`place_of` for many values."""
+        try:
+            return np.fromiter(map(self._place, values), np.int64, len(values))
+        except (KeyError, TypeError):
+            raise ValueError from None
+
     def places_at(self, numbers: Inputs) -> Inputs:
         """The inverse of `numbers_at`, with `PAD` for a number that is not among the values."""
         values = self.values
@@ -205,10 +212,16 @@ class Slot(Settings):
 
     def values_at(self, places: Inputs) -> list[Any]:
         """One fresh Python value for each row, which a user's function is free to change."""
-        rows = self.numbers_at(places[:, 0] if self.length is None else places).tolist()
-        if not self.varies:
-            return rows
-        return [row[:count] for row, count in zip(rows, lengths_of(places).tolist(), strict=True)]
+        return list(self.each_value(places))
+
+    def each_value(self, places: Inputs) -> Iterator[Any]:
+        """The same one by one. Many lists that exist at once keep the garbage collector busy."""
+        values = self.numbers_at(places).ravel().tolist()
+        if self.length is None:
+            return iter(values)
+        starts = np.arange(len(places)) * places.shape[1]
+        stops = starts + lengths_of(places)
+        return map(values.__getitem__, map(slice, starts.tolist(), stops.tolist()))
 
     @cached_property
     def _place(self) -> Any:
@@ -248,7 +261,10 @@ class Slot(Settings):
         count, width = places.shape
         spelled = places[..., None]  # (row, value, token)
         if self.digits:
-            spelled = self.numbers_at(spelled) // self._powers % self.base
+            # NumPy divides fastest by one number at a time, and has no such way for a remainder.
+            numbers = self.numbers_at(places.T)
+            highs = np.stack([numbers // power for power in self._powers], 1)
+            spelled = (highs - highs // self.base * self.base).transpose(2, 0, 1)
         if self.separator:  # One goes before every value, and the first is then cut off.
             spelled = np.dstack([np.full_like(places, len(self.symbols) - 1), spelled])
         if self.varies:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pellucid.core.domain import Domain, NumberedDomain
+from pellucid.core.domain import MAX_PREFIXES, Domain, NumberedDomain
 from pellucid.core.errors import InputError
 from pellucid.core.prompts import PAD
 from pellucid.core.results import Evaluation, Prediction, Share
@@ -27,7 +27,7 @@ from pellucid.tasks.mutation import mutate
 from pellucid.tasks.pairs import Pairs, pair_up
 from pellucid.tasks.reading import Reader
 from pellucid.tasks.resizing import lacking_lengths, resized_layout
-from pellucid.tasks.scoring import require_room, write
+from pellucid.tasks.scoring import Margins, lowest, require_room, write
 from pellucid.tasks.slots import lengths_of
 from pellucid.tasks.splits import Split, Splits, Survey, TooRare
 
@@ -133,10 +133,14 @@ class TokenTask(Task):
 
         Where lengths vary, tokens end in -1, and so is a target wherever none is due.
         """
-        layout, prompts, targets = self.layout, self.layout.prompts(inputs), self.outputs(inputs)
+        tokens, targets = self.lined_up(inputs, self.outputs(inputs))
+        return torch.from_numpy(tokens).contiguous(), torch.from_numpy(targets).contiguous()
+
+    def lined_up(self, inputs: Inputs, targets: Inputs) -> tuple[Inputs, Inputs]:
+        """The same as arrays, from what `outputs` gave, and so with no call of the rule."""
+        layout, prompts = self.layout, self.layout.prompts(inputs)
         if not layout.varies:
-            tokens = layout.continued(prompts, targets[:, :-1])
-            return torch.from_numpy(tokens), torch.from_numpy(targets)
+            return layout.continued(prompts, targets[:, :-1]), targets
         counts, columns = lengths_of(targets)[:, None], np.arange(targets.shape[1])
         tokens = layout.continued(prompts, np.where(columns < counts - 1, targets, PAD))
         positions = lengths_of(tokens)[:, None] - counts + columns  # Where each output is read.
@@ -144,7 +148,7 @@ class TokenTask(Task):
         due = np.full_like(tokens, PAD)
         due[rows, positions[rows, outputs]] = targets[rows, outputs]
         first = positions[rows, outputs].min(initial=tokens.shape[1] - 1)
-        return torch.from_numpy(tokens), torch.from_numpy(due[:, first:])
+        return tokens, due[:, first:]
 
     def generate(self, model: Model, inputs: Inputs, count: int) -> Tensor:
         """Each prompt with the first `count` of the model's own outputs."""
@@ -313,9 +317,9 @@ class TokenTask(Task):
             outputs = layout.joined(preambles, targets)
             require_room(model, layout, some, prompts, lengths_of(outputs))
             scores = answering.score(model, layout, prompts, preambles, targets)
-            yield scores, self._digest(some, outputs)
+            yield scores, self.digest(some, outputs)
 
-    def _digest(self, inputs: Inputs, outputs: Inputs) -> int:
+    def digest(self, inputs: Inputs, outputs: Inputs) -> int:
         """A rule that is part of Pellucid needs none."""
         return 0
 
@@ -323,14 +327,20 @@ class TokenTask(Task):
 
     @cached_property
     def domain(self) -> Domain:
-        if self.layout.varying:
+        domain = Domain(self.slots)
+        if self.layout.varying or domain.prefix_count > MAX_PREFIXES:
             return NumberedDomain.of(self.layout.size, self.layout.numbered)
-        return Domain(self.slots)
+        return domain
 
     def check(self, model: Model, inputs: Inputs) -> Outcome:
         scores, digests = zip(*self._scores(model, inputs), strict=True)
         margin = np.concatenate([some.margin for some in scores])
         return Outcome(margin > 0, margin, answers_digest=sum(digests))
+
+    def judge(self, margins: Margins) -> Outcome:
+        """What `check` makes of each output's margin, where any working is right."""
+        margin = lowest(margins)
+        return Outcome(margin > 0, margin)
 
     def describe(self, model: Model, inputs: Inputs) -> list[Counterexample]:
         columns = (

@@ -56,7 +56,7 @@ class UserTask(TokenTask):
         inputs = self.layout.from_values(case.input for case in cases)
         return inputs[self.allows(inputs)]
 
-    def _digest(self, inputs: Inputs, outputs: Inputs) -> int:
+    def digest(self, inputs: Inputs, outputs: Inputs) -> int:
         return digest(inputs, outputs)
 
 

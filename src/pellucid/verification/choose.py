@@ -8,19 +8,21 @@ from pathlib import Path
 import torch
 
 from pellucid.core.errors import InputError
+from pellucid.core.progress import say
 from pellucid.core.run import Run, is_hooked, weights_hash
 from pellucid.core.task import Enumerable, Provable, Searchable, UserRuled
 from pellucid.core.verdict import Method, Verdict
 from pellucid.verification import proof
 from pellucid.verification import search as searching
-from pellucid.verification.checkers import RULED_OUT, Checker, PlainChecker
+from pellucid.verification.checkers import PlainChecker
 from pellucid.verification.conditions import find_conditions
 from pellucid.verification.currency import refresh, rests_on, still_holds
 from pellucid.verification.exhaustive import QUICK, Scope, claimed, discard_parts, exhaust
+from pellucid.verification.planning import TooLong, pick_checker
 
 MAX_DOMAIN = 10**11
 MAX_PLAIN = 10**8
-"""The most inputs to put through the ordinary model: about half an hour."""
+"""The most inputs to put through the ordinary model unasked: about half an hour."""
 _WHOLE = Scope()
 _GLANCE = 4
 """The seconds that a report spends on a search."""
@@ -46,21 +48,21 @@ def _verify(
     task = run.task
     run.model.eval()
     refresh(task)
+    too_long = ""
     proved = _prove(run, method, scope, seconds) if method in (None, "proof") else ""
     verdict = proved if isinstance(proved, Verdict) else None
     if isinstance(proved, str) and method == "proof":
         next_best = "exhaustive" if _can_be_listed(task) else "search"
         raise InputError(f"{proved[0].lower()}{proved[1:]}; the next best is --method {next_best}")
     if verdict is None and method in (None, "exhaustive"):
-        verdict = _exhaust(run, scope)
+        listed = _exhaust(run, scope, is_asked_for=bool(method) or not scope.is_whole)
+        verdict, too_long = (None, listed) if isinstance(listed, str) else (listed, "")
     if verdict is None and method == "exhaustive":
         raise InputError(f"{run.name} has too many inputs to list; leave out --method")
-    if (scope.fraction < 1 or scope.shards > 1) and not (
-        verdict and verdict.method == "exhaustive"
-    ):
+    if not (scope.is_whole or (verdict and verdict.method == "exhaustive")):
         raise InputError(
             "--fraction and --shard are for an exhaustive pass, and this is not one; leave them "
-            f"out, or keep to {MAX_PLAIN:,} inputs of a domain of at most {MAX_DOMAIN:,}"
+            f"out, or keep to a domain of at most {MAX_DOMAIN:,}"
         )
     if verdict is None:
         if not isinstance(task, Searchable):
@@ -70,8 +72,8 @@ def _verify(
             )
         limits = tries or searching.TRIES, (seconds if method else None) or searching.SECONDS
         verdict = searching.search(task, run.model, scope.seed, *limits)
-        if method is None and not proved:
-            verdict.notes.append("This model cannot be proved, or run on every input.")
+        if too_long or (method is None and not proved):
+            verdict.notes.append(too_long or "This model cannot be proved, or run on every input.")
 
     if isinstance(proved, str) and proved:
         verdict.notes.append(f"{proved}.")
@@ -139,8 +141,7 @@ def _prove(run: Run, method: Method | None, scope: Scope, seconds: float | None)
     if isinstance(task, Provable) and (verdict := task.prove(run.model)):
         verdict.seconds = time.perf_counter() - began
         return verdict
-    is_whole = scope.fraction == 1 and scope.shards == 1
-    if method is None and not (is_whole and proof.is_worth_proving(task)):
+    if method is None and not (scope.is_whole and proof.is_worth_proving(task)):
         return ""
     try:
         verdict = proof.prove(task, run.model, seconds, scope.seed)
@@ -155,29 +156,21 @@ def _can_be_listed(task: object) -> bool:
     return isinstance(task, Enumerable) and task.domain.size <= MAX_PLAIN
 
 
-def _exhaust(run: Run, scope: Scope) -> Verdict | None:
+def _exhaust(run: Run, scope: Scope, is_asked_for: bool) -> Verdict | str | None:
+    """None for a domain that is too large. For a pass that is too long, what to say of that."""
     task = run.task
-    if not isinstance(task, Enumerable) or (domain := task.domain).size > MAX_DOMAIN:
+    if not isinstance(task, Enumerable) or task.domain.size > MAX_DOMAIN:
         return None
-    checker: Checker | None = None
-    if domain.size > QUICK:
-        from pellucid.verification.fast import fast_checker  # Numba is slow to import.
-
-        checker = fast_checker(task, run.model, domain)
-    if checker is None:
-        if domain.size * scope.fraction / scope.shards > MAX_PLAIN:
-            return None
-        checker = PlainChecker(task, run.model, domain)
-    if is_hooked(run.model):
-        with tempfile.TemporaryDirectory() as folder:
-            return _of_allowed(exhaust(task, run.model, checker, scope, Path(folder)))
-    return _of_allowed(exhaust(task, run.model, checker, scope, run.results_folder()))
-
-
-def _of_allowed(verdict: Verdict) -> Verdict:
-    """What a constraint rules out is not an input, so it is no part of the domain."""
-    if (ruled_out := verdict.flaws.pop(RULED_OUT, 0)) and verdict.domain:
-        verdict.domain -= ruled_out
-        rest = "" if verdict.complete else ", and may rule out some that were not reached"
-        verdict.notes.append(f"The constraint ruled out {ruled_out:,} others{rest}.")
-    return verdict
+    checker = pick_checker(task, run.model, task.domain.size * scope.fraction, scope.device)
+    if isinstance(checker, PlainChecker) and task.domain.size > MAX_PLAIN and not is_asked_for:
+        return None
+    try:
+        if is_hooked(run.model):
+            with tempfile.TemporaryDirectory() as folder:
+                return exhaust(checker, scope, Path(folder))
+        return exhaust(checker, scope, run.results_folder())
+    except TooLong as error:
+        if is_asked_for:
+            raise
+        say(f"Searching instead, as {error}.")
+        return f"This is a search, as {error}."

@@ -1,6 +1,7 @@
 """What is known about some inputs, in a form of fixed size that merges with others."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,6 +42,13 @@ class Worst:
         rows = list(kept.values())
         return cls(inputs[rows], outcome.margin[rows], outcome.correct[rows])
 
+    def including(self, inputs: Inputs, outcome: Outcome) -> Self:
+        """For inputs that are distinct, of which only a few then need sorting."""
+        bar = self.margin[-1] if len(self.margin) == KEPT else np.inf
+        if not len(rows := lowest_rows(outcome.margin, KEPT, bar)):
+            return self
+        return self.merge(type(self)(inputs[rows], outcome.margin[rows], outcome.correct[rows]))
+
     def merge(self, other: Self) -> Self:
         both = {name: np.concatenate([own, vars(other)[name]]) for name, own in vars(self).items()}
         return self.of(both.pop("inputs"), Outcome(both["correct"], both["margin"]))
@@ -65,21 +73,29 @@ class Lowest:
     def none(cls, slots: int) -> Self:
         return cls(np.empty((0, slots), np.int64), np.empty(0))
 
-    @property
+    @cached_property
     def bar(self) -> float:
-        """An input with a higher key than this would not be kept."""
+        """Only an input with a lower key than this would be kept."""
         return self.keys.max() if len(self.keys) == SAMPLED else np.inf
 
     def including(self, inputs: Inputs, keys: NDArray[Any]) -> Self:
-        if not (low := keys <= self.bar).any():
+        if not len(rows := lowest_rows(keys, SAMPLED, self.bar)):
             return self
-        inputs = np.concatenate([self.inputs, inputs[low]])
-        keys = np.concatenate([self.keys, keys[low]])
-        kept = np.argpartition(keys, min(SAMPLED, len(keys)) - 1)[:SAMPLED]
-        return type(self)(inputs[kept], keys[kept])
+        inputs = np.concatenate([self.inputs, inputs.take(rows, 0)])
+        keys = np.concatenate([self.keys, keys[rows]])
+        kept = lowest_rows(keys, SAMPLED)
+        return type(self)(inputs.take(kept, 0), keys[kept])
 
     def in_order(self) -> Inputs:
         return self.inputs[np.argsort(self.keys, kind="stable")]
+
+
+def lowest_rows(keys: NDArray[Any], count: int, bar: float = np.inf) -> Inputs:
+    """Where the `count` lowest keys are, in no order, leaving out any that are not below `bar`."""
+    if bar < np.inf:
+        rows = np.flatnonzero(keys < bar)
+        return rows[lowest_rows(keys[rows], count)]
+    return np.argpartition(keys, count)[:count] if len(keys) > count else np.arange(len(keys))
 
 
 def lottery(inputs: Inputs) -> NDArray[np.float64]:
@@ -123,11 +139,11 @@ class Tally:
         self.checked += len(inputs)
         self.answers_digest = (self.answers_digest + outcome.answers_digest) % 2**64
         self.mark(task.locate(inputs), outcome.margin, ~outcome.correct)
-        self.worst = self.worst.merge(Worst.of(inputs, outcome))
+        self.worst = self.worst.including(inputs, outcome)
         failed = inputs[~outcome.correct]
         self.failing = self.failing.including(failed, lottery(failed))
         self.closest = self.closest.including(inputs, outcome.margin)
-        self._count_flaws({name: int(found.sum()) for name, found in outcome.flaws.items()})
+        self.count_flaws({name: int(found.sum()) for name, found in outcome.flaws.items()})
 
     def merge(self, other: Self) -> None:
         self.checked += other.checked
@@ -138,9 +154,9 @@ class Tally:
         self.worst = self.worst.merge(other.worst)
         self.failing = self.failing.including(other.failing.inputs, other.failing.keys)
         self.closest = self.closest.including(other.closest.inputs, other.closest.keys)
-        self._count_flaws(other.flaws)
+        self.count_flaws(other.flaws)
 
-    def _count_flaws(self, flaws: dict[str, int]) -> None:
+    def count_flaws(self, flaws: dict[str, int]) -> None:
         for name, count in flaws.items():
             self.flaws[name] = self.flaws.get(name, 0) + count
 
@@ -158,7 +174,8 @@ class Tally:
         arrays = {k: v for k, v in vars(self).items() if k not in apart}
         arrays |= vars(self.worst) | {f"flaw.{name}": count for name, count in self.flaws.items()}
         for name, kept in (("failing", self.failing), ("closest", self.closest)):
-            arrays |= {name: kept.inputs, f"{name}.keys": kept.keys}
+            narrow = kept.inputs.astype(np.min_scalar_type(-kept.inputs.max(initial=0) - 1))
+            arrays |= {name: narrow, f"{name}.keys": kept.keys}
         tensors = {k: torch.from_numpy(np.array(v)) for k, v in arrays.items()}
         files.write_tensors(path, tensors, answers_digest=str(self.answers_digest))
 
@@ -171,8 +188,8 @@ class Tally:
             return None
         return cls(
             Worst(arrays["inputs"], arrays["margin"], arrays["correct"]),
-            Lowest(arrays["failing"], arrays["failing.keys"]),
-            Lowest(arrays["closest"], arrays["closest.keys"]),
+            Lowest(arrays["failing"].astype(np.int64), arrays["failing.keys"]),
+            Lowest(arrays["closest"].astype(np.int64), arrays["closest.keys"]),
             arrays["cell_margins"],
             arrays["cell_failures"],
             int(arrays["checked"]),

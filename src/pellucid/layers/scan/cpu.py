@@ -14,7 +14,7 @@ import torch
 from numba import intp, prange, uintp
 from torch import Tensor
 
-from pellucid.kernels import lanes
+from pellucid.kernels import activations, lanes
 from pellucid.kernels.compilation import LOG2_E, kernel, parallel_kernel, share, thread_count
 from pellucid.kernels.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
 from pellucid.layers.scan.reference import CHUNK, Operands
@@ -78,7 +78,7 @@ def _forward(sequences: Any, given: Any, initial: Any, out: Any, checkpoints: An
                 for t in range(len(gate)):
                     lanes.prefetch(gate[t], c + LANES)
                     lanes.prefetch(gated[t], c + LANES)
-                    store(gated[t], c, tile[Y, t] * lanes.silu_and_slope(load(gate[t], c))[0])
+                    store(gated[t], c, tile[Y, t] * activations.silu_and_slope(load(gate[t], c))[0])
 
 
 @inline
@@ -95,7 +95,7 @@ def _open_tile(tile: Any, given: Any, at: Any, c: int) -> None:
     for t in range(len(x)):
         lanes.prefetch(x[t], c + LANES)
         tile[X, t] = load(x[t], c)
-        tile[STEP, t] = lanes.softplus(tile[RAW_STEP, t])
+        tile[STEP, t] = activations.softplus(tile[RAW_STEP, t])
         tile[DRIVE, t] = tile[STEP, t] * tile[X, t]
         tile[Y, t] = skip * tile[X, t]
 
@@ -149,7 +149,7 @@ def _through_gate(tile: Any, gate: Any, d_out: Any, c: int) -> None:
     for t in range(len(gate)):
         lanes.prefetch(gate[t], c + LANES)
         lanes.prefetch(d_out[t], c + LANES)
-        silu, slope = lanes.silu_and_slope(load(gate[t], c))
+        silu, slope = activations.silu_and_slope(load(gate[t], c))
         d_gated = load(d_out[t], c)
         tile[D_Y, t], tile[D_GATE_PER_Y, t] = d_gated * silu, d_gated * slope
         tile[D_DRIVE, t] = tile[D_STEP, t] = splat(0)
@@ -186,7 +186,7 @@ def _close_tile(tile: Any, given: Any, at: Any, c: int, d: Any, d_code: Any, thr
         store(d_x[t], c, tile[D_DRIVE, t] * tile[STEP, t] + tile[D_Y, t] * skip)
         store(d_gate[t], c, tile[D_GATE_PER_Y, t] * tile[Y, t])
         d_step = tile[D_STEP, t] + tile[D_DRIVE, t] * tile[X, t]
-        tile[D_STEP, t] = d_step * lanes.sigmoid(tile[RAW_STEP, t])
+        tile[D_STEP, t] = d_step * activations.sigmoid(tile[RAW_STEP, t])
         d_bias += tile[D_STEP, t]
         d_skip += tile[D_Y, t] * tile[X, t]
     accumulate(d.D[thread], c, d_skip)

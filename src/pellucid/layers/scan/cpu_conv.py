@@ -10,7 +10,7 @@ import torch
 from numba import prange, uintp
 from torch import Tensor
 
-from pellucid.kernels import lanes
+from pellucid.kernels import activations
 from pellucid.kernels.compilation import kernel, parallel_kernel, share, thread_count
 from pellucid.kernels.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
 
@@ -80,7 +80,7 @@ def _forward(x: Any, weight: Any, bias: Any, out: Any) -> None:
             for c in range(0, channels, LANES):
                 _mix(tile, x[b], weight, bias, start, len(rows), c)
                 for t in range(len(rows)):
-                    store(rows[t], c, lanes.silu_and_slope(tile[MIXED, t])[0])
+                    store(rows[t], c, activations.silu_and_slope(tile[MIXED, t])[0])
 
 
 @kernel
@@ -97,7 +97,9 @@ def _backward(
                 _mix(tile, x[b], weight, bias, start, count, c)
                 d_offset = splat(0)
                 for t in range(count):  # MIXED becomes its own gradient.
-                    tile[MIXED, t] = load(d_rows[t], c) * lanes.silu_and_slope(tile[MIXED, t])[1]
+                    tile[MIXED, t] = (
+                        load(d_rows[t], c) * activations.silu_and_slope(tile[MIXED, t])[1]
+                    )
                     d_offset += tile[MIXED, t]
                 accumulate(d_bias, c, d_offset)
                 for t in range(reach + count):

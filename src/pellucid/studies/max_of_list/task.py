@@ -140,7 +140,9 @@ class MaxTask(TokenTask):
     # Verification
 
     def check(self, model: Model, inputs: Inputs) -> Outcome:
-        margins = self._margins(model, inputs)
+        return self.judge(self._margins(model, inputs))
+
+    def judge(self, margins: Margins) -> Outcome:
         lowest = margins[:, :-1].min(1)
         return Outcome(lowest > 0, lowest, {"missing EOS": (lowest > 0) & (margins[:, -1] <= 0)})
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from pellucid.kernels.compilation import Kernel, parallel_kernel
+from pellucid.kernels.compilation import Kernel, kernel
 from pellucid.kernels.lanes import LANES, as_lanes, exp2, inline, maximum, prefetch, scratch, splat
-from pellucid.verification.tables import FIRST_HEADS, Shape
+from pellucid.kernels.traces.recording import LARGEST_GAP
+from pellucid.verification.mixing.tables import FIRST_HEADS, Shape
 
 Array = Any
 
-_LARGEST_GAP = 60  # Smaller weights change nothing, and their products would be denormal and slow.
 _NODES_AHEAD = 16
 
 
@@ -44,12 +44,12 @@ def walker(shape: Shape) -> Kernel:
     """The kernel for one shape. Its loops are short, so it pays to compile their lengths in."""
     heads, width, d_head, vocabulary, outputs, length, start, tail, siblings = shape
 
-    @parallel_kernel
+    @kernel
     def walk(
         tree: Any, features: Array, written: Array, pattern: Array, log_weight: Array, out: Array
     ) -> None:
         """The prefix side's arrays, and the margins, have blocks first and their lanes last."""
-        for block in numba.prange(len(out)):
+        for block in range(len(out)):
             sizes = Shape(heads, width, d_head, vocabulary, outputs, length, start, tail, siblings)
             first = _FirstLayer(
                 tree,
@@ -128,7 +128,7 @@ def _weigh(shape: Any, group: Any, sibling: int, position: int) -> None:
     first, node = group.first, group.nodes[sibling, position]
     for head in range(FIRST_HEADS):
         lead = first.log_weight[first.tree.place[node], head] - first.tree.log_weight[node, head]
-        share = 1 / (1 + exp2(0 - maximum(lead, -_LARGEST_GAP)))
+        share = 1 / (1 + exp2(0 - maximum(lead, -LARGEST_GAP)))
         group.shares[sibling * shape.length + position, head] = share
 
 
@@ -198,7 +198,7 @@ def _softmax(scores: Array, visible: int, length: int) -> None:
     for key in range(visible):
         top = maximum(top, scores[key])
     for key in range(visible):
-        scores[key] = exp2(maximum(scores[key] - top, -_LARGEST_GAP))
+        scores[key] = exp2(maximum(scores[key] - top, -LARGEST_GAP))
         total += scores[key]
     scale = 1 / total
     for key in range(length):
