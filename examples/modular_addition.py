@@ -20,6 +20,7 @@ P = 113
         "train.batch_size": 512,
         "train.weight_decay": 0.15,
         "train.logs": 100,
+        "train.snapshots": 20,
     },
 )
 def add(a, b):

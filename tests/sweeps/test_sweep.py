@@ -10,11 +10,11 @@ import pytest
 import pellucid
 from pellucid.api import trials
 from pellucid.core.run import weights_hash
+from pellucid.core.spreadsheet import write_csv
 from pellucid.parallel.executors import Pool, run_here
 from pellucid.studies import max_of_list
 from pellucid.studies.board_games.probed import Layer, Probed
 from pellucid.studies.max_of_list.task import MaxTask
-from pellucid.sweeps.spreadsheet import write_csv
 
 TINY = {"task.length": 2, "model.d_model": 8, "train.batch_size": 8, "train.logs": 2}
 TASK = """

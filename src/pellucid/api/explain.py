@@ -8,18 +8,33 @@ import torch
 from pellucid import studies
 from pellucid.api.pages import Page, page_path
 from pellucid.api.predict import as_typed
-from pellucid.api.runs import RunLike, load_finite
+from pellucid.api.runs import RunLike, finite, load_finite
 from pellucid.core.run import REPORT, Run
 from pellucid.core.settings import typed_options
+from pellucid.report.figures import figures_folder, save_figures
 from pellucid.studies.choosing import StudyLike
 
 
 class Explanation(Page):
     metrics: dict[str, float]
+    figures: list[Path] = []
+    """The PDF and CSV files, if any were asked for."""
+
+    def __str__(self) -> str:
+        also = (
+            f", and {len(self.figures)} files in {self.figures[0].parent}" if self.figures else ""
+        )
+        return super().__str__() + also
 
 
 def explain(
-    run: RunLike, out: str | Path | None = None, *, study: StudyLike | None = None, **options: Any
+    run: RunLike,
+    out: str | Path | None = None,
+    *,
+    study: StudyLike | None = None,
+    step: int | None = None,
+    figures: str | Path | None = None,
+    **options: Any,
 ) -> Explanation:
     """Write the model's report.
 
@@ -27,20 +42,28 @@ def explain(
         run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
         out: The page. The default is in the run's folder or, if that is read-only, the current one.
         study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
+        step: Explain the snapshot from this step of training, in `report-step-N.html`.
+        figures: A folder in which also to write each chart as PDF, and each table as CSV.
         options: The study's own, such as the `input` to look into.
     """
     run = load_finite(run, study)
-    path = page_path(out, _report_path(run))
+    path = page_path(out, _report_path(run, step))
+    folder = None if figures is None else figures_folder(figures)
+    run = run if step is None else finite(run.at_step(step))
     write_report = studies.get(run.record.study).explain
     if options.get("input") is not None:
         options["input"] = as_typed(options["input"])
     options = typed_options(write_report, options)
     with torch.no_grad():
         report = write_report(run, **options)
-    return Explanation(report=report.save(path), metrics=report.metrics)
+    report.save(path)
+    written = save_figures(report.blocks, folder) if folder else []
+    return Explanation(report=path, metrics=report.metrics, figures=written)
 
 
-def _report_path(run: Run) -> Path:
-    """A model that was edited in memory does not take the place of the stored one's report."""
+def _report_path(run: Run, step: int | None) -> Path:
+    """Neither a snapshot nor an edited model takes the place of the stored model's report."""
     usual = Path(f"{run.folder.resolve().name}.html") if run.read_only else run.folder / REPORT
+    if step not in (None, run.step):
+        return usual.with_stem(f"{usual.stem}-step-{step}")
     return usual if run.is_saved() else usual.with_stem(f"{usual.stem}-edited")

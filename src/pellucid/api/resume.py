@@ -18,6 +18,7 @@ from pellucid.api.train import Trained, finish, ready_trainer
 from pellucid.core.errors import InputError
 from pellucid.core.run import CHECKPOINT, WEIGHTS, Run, read_record, read_weights, same_weights
 from pellucid.studies.choosing import StudyLike
+from pellucid.training.measures import MeasureLike
 
 
 def resume(
@@ -29,6 +30,7 @@ def resume(
     data: str | Path | None = None,
     device: str = "cpu",
     wandb: bool = False,
+    measure: MeasureLike | None = None,
 ) -> Trained:
     """Go on with a run that stopped or, given more `steps` in all, with one that finished.
 
@@ -40,6 +42,7 @@ def resume(
         data: Where its training data is, if that has moved.
         device: `cpu`, `cuda` or `cuda:N`.
         wandb: Whether to log to Weights & Biases too.
+        measure: As for `train`. A run stores no code, so give it again to go on logging it.
     """
     folder = locate(run)
     name = run.name if isinstance(run, Run) else fspath(run)
@@ -55,7 +58,7 @@ def resume(
             raise InputError(f"{name} was trained without --data, so it must go on without")
         opened.record.data = opened.task.trained_on = Path(data).expanduser().resolve()
     before = opened.task.seen.digest()
-    trainer = ready_trainer(opened, device, wandb)
+    trainer = ready_trainer(opened, device, wandb, measure)
     if data is not None and before not in (None, opened.task.seen.digest()):
         raise InputError(
             f"{data} holds examples that {name} was not trained on; give the data that it had, or "

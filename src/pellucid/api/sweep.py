@@ -17,6 +17,7 @@ from pellucid.core.progress import progress_bar, say
 from pellucid.core.results import counted
 from pellucid.core.run import RECORD, Run
 from pellucid.core.seals import own_path
+from pellucid.core.spreadsheet import write_csv
 from pellucid.core.task import Enumerable, Provable, Searchable
 from pellucid.parallel.executors import Outcomes, Pool, run_here
 from pellucid.report import Banner, Block, Table
@@ -24,7 +25,6 @@ from pellucid.studies.choosing import StudyLike, choose
 from pellucid.studies.study import Study
 from pellucid.sweeps.grid import Point, Seeds, expand, typed
 from pellucid.sweeps.groups import Entry
-from pellucid.sweeps.spreadsheet import write_csv
 
 _PRINTED_ERRORS = 10
 

@@ -17,6 +17,7 @@ from pellucid.core.run import Record, Run, weights_hash
 from pellucid.models.guest import evaluating
 from pellucid.studies.choosing import StudyLike, choose
 from pellucid.training.logbook import import_wandb
+from pellucid.training.measures import MeasureLike, OwnMeasure
 from pellucid.training.trainer import Trainer
 
 _RUNS = Path("runs")
@@ -53,6 +54,7 @@ def train(
     device: str = "cpu",
     wandb: bool = False,
     settings: Mapping[str, Any] | None = None,
+    measure: MeasureLike | None = None,
 ) -> Trained:
     """Train a model into a new run folder.
 
@@ -68,6 +70,8 @@ def train(
         device: `cpu`, `cuda` or `cuda:N`.
         wandb: Whether to log to Weights & Biases too.
         settings: Changes to the recipe, such as `{"model.layers": 2}`.
+        measure: A function of the run, or a file that defines one as `measure`. The number that
+            it returns, or its dict of numbers, goes into each line of the log.
     """
     check_seed(seed)
     chosen, recipe = choose(study), recipe.lower()
@@ -90,7 +94,7 @@ def train(
     run = assemble(folder, record, chosen.definition, model)
     if is_leader():
         run.require_vacant()
-    trainer = ready_trainer(run, device, wandb)
+    trainer = ready_trainer(run, device, wandb, measure)
     if is_leader():  # Any other ranks learn the folder when they join it.
         if not out:
             run.folder = new_folder(f"{chosen.label}-{recipe}")
@@ -117,11 +121,13 @@ def new_folder(name: str) -> Path:
             return folder
 
 
-def ready_trainer(run: Run, device: str, wandb: bool) -> Trainer:
+def ready_trainer(run: Run, device: str, wandb: bool, measure: MeasureLike | None) -> Trainer:
     if wandb:
         import_wandb()
     trainer = Trainer(run, device)
     run.task.prepare(run.record.data)
+    if measure is not None:
+        trainer.own_measure = OwnMeasure(measure, run)
     return trainer
 
 

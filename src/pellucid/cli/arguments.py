@@ -12,6 +12,7 @@ from pellucid.core.errors import InputError
 
 _RUN = "a run folder, or zoo:NAME for a shipped model"
 _TASK_FILE = "the run's task file, if it has one; this runs the file"
+_MEASURE = "also log what `def measure(run)` in this file returns; this runs the file"
 _STUDY_OPTIONS = "A study may take more options; its page in the docs lists them."
 
 
@@ -118,11 +119,13 @@ def _parser() -> _Parser:
     add("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--steps", type=int, metavar="N", help="default: the recipe's")
+    add("--measure", metavar="FILE", help=_MEASURE)
     training_options(add)
 
     add = command("resume", "resume", "go on with a training that stopped")
     run_arguments(add, "a run folder")
     add("--steps", type=int, metavar="N", help="train to this many steps in all")
+    add("--measure", metavar="FILE", help=_MEASURE)
     training_options(add)
 
     add = command("eval", "evaluate", "score a model", "options")
@@ -158,6 +161,8 @@ def _parser() -> _Parser:
     run_arguments(add)
     add("--out", metavar="FILE", help="default: report.html in the run folder")
     add("--input", nargs="+", metavar="INPUT", help="the input to look into")
+    add("--step", type=int, metavar="N", help="explain the snapshot from this step of training")
+    add("--figures", metavar="DIR", help="also write each chart as PDF and each table as CSV")
     add("--data", metavar="PATH", help="data to measure on, for a study that reads any")
 
     add = command("compare", "compare", "write one report on several runs")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import nn
 
 from pellucid.core.errors import InputError, unknown, within_memory
@@ -81,7 +81,11 @@ class TrainSettings(Settings):
     logs: int = Field(40, ge=1)
     """How many times to measure the model and write a line of metrics."""
     snapshots: int = Field(6, ge=0, le=1000)
-    """How many sets of weights to keep from along the way, at steps that double."""
+    """How many sets of weights to keep from along the way."""
+    snapshot_spacing: Literal["doubling", "even"] = "doubling"
+    """Whether those are at steps that double, or evenly apart from step 0 on."""
+    snapshot_steps: tuple[NonNegativeInt, ...] = Field((), max_length=1000)
+    """Further steps at which to keep the weights."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """Of training's products, by autocast. Weights, scores and verdicts stay in float32."""
     compile: bool = False

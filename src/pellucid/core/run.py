@@ -333,6 +333,13 @@ class Run:
 
     def snapshot(self, step: int) -> nn.Module:
         """The model as it was at one of `snapshot_steps()`."""
+        if step not in (kept := self.snapshot_steps()):
+            nearest = sorted(sorted(kept, key=lambda other: abs(other - step))[:8])
+            mend = f"choose one such as {', '.join(map(str, nearest))}, or " if kept else ""
+            raise InputError(
+                f"{self.name} has no snapshot of step {step}; {mend}train with "
+                f"--train.snapshot_steps {step}"
+            )
         if self.record.has_own_module:
             model = copy.deepcopy(self.model)
         else:
@@ -340,6 +347,10 @@ class Run:
         path = self.snapshot_path(step)
         set_weights(model, files.read_tensors(path)[0], path)
         return model
+
+    def at_step(self, step: int) -> "Run":
+        """The run as it was at one of `snapshot_steps()`, or as it is at its own step."""
+        return self if step == self.step else replace(self, model=self.snapshot(step), step=step)
 
     def results_folder(self) -> Path:
         """Results are filed under the hash of the weights in memory, so none can go stale."""

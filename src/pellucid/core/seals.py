@@ -2,7 +2,7 @@
 
 Each is written with a seal: a digest of what it holds. A file whose seal is missing or broken was
 made or edited by someone else, and is never replaced. A page ends with its seal, which so travels
-with it. A CSV file has no room for a comment, and its seal is a hidden file beside it.
+with it. A CSV or PDF file has no room for a comment, and its seal is a hidden file beside it.
 """
 
 import hashlib
@@ -24,8 +24,8 @@ _OPENINGS = (
 """Release 0.1.0 wrote no seals. Its pages and tables are known by how they begin."""
 
 
-def write_sealed(path: Path, text: str) -> None:
-    """Write a page or a CSV file. If the user has a file at `path`, it is kept under another name.
+def write_sealed(path: Path, text: str | bytes) -> None:
+    """Write a page, CSV or PDF. If the user has a file at `path`, it is kept under another name.
 
     That happens only to a path that the user named: `own_path` gives any other.
     """
@@ -34,7 +34,7 @@ def write_sealed(path: Path, text: str) -> None:
         path.rename(kept)
         say(f"{path} held something that Pellucid did not write, which is kept as {kept}.")
     # A file's name, which a report may show, need not be valid Unicode.
-    content = text.encode(errors="replace")
+    content = text.encode(errors="replace") if isinstance(text, str) else text
     if beside := _seal_file(path):
         beside.unlink(missing_ok=True)  # So that a kill cannot leave a table with the wrong seal.
         files.write_bytes(path, content)
@@ -68,4 +68,5 @@ def _seal(content: bytes) -> bytes:
 
 
 def _seal_file(path: Path) -> Path | None:
-    return path.with_name(f".{path.name}.pellucid") if path.suffix.lower() == ".csv" else None
+    is_apart = path.suffix.lower() in (".csv", ".pdf")
+    return path.with_name(f".{path.name}.pellucid") if is_apart else None

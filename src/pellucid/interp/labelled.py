@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,8 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pellucid.core.errors import InputError, unknown
+from pellucid.core.spreadsheet import Sheet
 from pellucid.core.taps import Axes
+from pellucid.interp.arithmetic import Arithmetic, Operation, matched
 from pellucid.report import Bars, Block, Curve, Figures, Heatmap, Prose, Row, Stepper
+from pellucid.report.drawing import checked_styling
 
 Index = int | str | slice | Sequence[int] | Sequence[str] | Tensor
 """Along one axis: a number, a label, or several of either."""
@@ -22,8 +26,11 @@ _MOST_SIDE_BY_SIDE = 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Labelled:
-    """A tensor with a name for each axis. NaN marks a cell that does not exist."""
+class Labelled(Arithmetic):
+    """A tensor with a name for each axis. NaN marks a cell that does not exist.
+
+    Arithmetic takes numbers, and other such results, whose axes are matched by name.
+    """
 
     values: Tensor
     axes: Axes
@@ -85,36 +92,88 @@ class Labelled:
             for cell in cells
         ]
 
-    def chart(self) -> Block:
-        """The block that a notebook shows, for a report. Its `save` writes a figure."""
+    def to_frame(self) -> Any:
+        """A pandas `DataFrame` with a row for each cell: its place on each axis, and `value`."""
+        places = [self._places(axis) for axis in self.axes]
+        cells = zip(product(*places), np.asarray(self).flatten().tolist(), strict=True)
+        return Sheet([*self.axes, "value"], ((*at, value) for at, value in cells)).to_frame()
+
+    def chart(self, **styling: Any) -> Block:
+        """The block that a notebook shows, for a report. Its `save` writes a figure.
+
+        Args:
+            styling: Any of `title`, `x_label`, `y_label`, `value_label` (for a colour bar),
+                `caption` and `size`, which is each chart's width and height in inches.
+        """
         if self.values.numel() > _MOST_CELLS:
             return Prose(f"`{self!r}` is too large to draw; narrow it with `sel` or `mean`.")
+        meaning = self.title if self.baseline is None else f"change in {self.title or 'the metric'}"
+        styling = {"value_label": meaning, **checked_styling(styling)}
         squeezed = self.sel(**{axis: 0 for axis, size in self.shape.items() if size == 1})
+        squeezed = replace(squeezed, title=styling.pop("title", self.title))
         distances = np.abs(np.asarray(squeezed.effect()))
-        return squeezed._draw(float(distances[np.isfinite(distances)].max(initial=0)))
+        return squeezed._draw(float(distances[np.isfinite(distances)].max(initial=0)), styling)
 
-    def _draw(self, limit: float) -> Block:
+    def _draw(self, limit: float, styling: Mapping[str, Any]) -> Block:
         values, title = np.asarray(self.effect()), self.title
         if not self.axes:
             return Figures({title or "value": f"{float(self):.4g}"})
         axis, labels = self.axes[0], self.labels(self.axes[0])
         note = "" if self.baseline is None else f"Shown as the change from {self.baseline:.4g}."
         if values.ndim == 1:
-            words: dict[str, Any] = {"title": title, "x_label": axis, "caption": note}
+            words: dict[str, Any] = {"title": title, "x_label": axis, "caption": note, **styling}
             if len(labels) > _MOST_BARS:
                 return Curve(range(len(labels)), {title: values}, **words)
-            return Bars(labels, {title: values}, size=(max(4.8, len(labels) / 6), 3), **words)
+            words.setdefault("size", (max(4.8, len(labels) / 6), 3))
+            return Bars(labels, {title: values}, **words)
         if values.ndim == 2:
             across = self.axes[1]
-            words = {"title": title, "y_label": axis, "x_label": across, "caption": note}
+            words = {"title": title, "y_label": axis, "x_label": across, "caption": note, **styling}
             return Heatmap(values, labels, self.labels(across), limit, **words)
         frames = {}
         for index, label in enumerate(labels):
             frame = replace(self.sel(**{axis: index}), title=f"{title}, {axis} {label}".strip(", "))
             if not frame.values.isnan().all():
-                frames[f"{axis} {label}"] = frame._draw(limit)
+                frames[f"{axis} {label}"] = frame._draw(limit, styling)
         side_by_side = values.ndim == 3 and len(frames) <= _MOST_SIDE_BY_SIDE
         return Row(list(frames.values())) if side_by_side else Stepper(frames)
+
+    def _combined(self, other: Any, operation: Operation) -> Self:
+        """A baseline goes through the same arithmetic, so `patched / 2` shows half the change."""
+        if not isinstance(other, Labelled):
+            values = torch.as_tensor(other, device=self.values.device)
+            if values.ndim and values.shape != self.values.shape:
+                raise InputError(
+                    f"numbers of shape {tuple(values.shape)} have no axes to match with {self!r}; "
+                    "give one number, that very shape, or interp.Labelled(values, axes)"
+                )
+            if values.ndim:
+                return replace(self, values=operation(self.values, values), baseline=None)
+            other = Labelled(values, (), baseline=float(values.detach()))
+        axes = tuple(dict.fromkeys((*self.axes, *other.axes)))
+        names = {axis: other.labels(axis) for axis in other.axes}
+        names |= {axis: self.labels(axis) for axis in self.axes}
+        for axis in set(self.axes) & set(other.axes):
+            names[axis], order = matched(axis, self.labels(axis), other.labels(axis))
+            other = other.sel(**{axis: order})
+        baseline = None
+        if self.baseline is not None and other.baseline is not None:
+            both = torch.tensor([self.baseline, other.baseline], dtype=torch.float64)
+            baseline = float(operation(*both))
+        values = operation(self._along(axes), other._along(axes))
+        return replace(self, values=values, axes=axes, names=names, baseline=baseline)
+
+    def _along(self, axes: Axes) -> Tensor:
+        """The values in the order of these axes, with a size of one along any that they lack."""
+        ordered = self.values.permute([self._dim(axis) for axis in axes if axis in self.axes])
+        shape = [self.shape.get(axis, 1) for axis in axes]
+        return ordered.reshape(shape) if self.axes else self.values
+
+    def _places(self, axis: str) -> Sequence[int | str]:
+        """The labels along an axis, as numbers if they all are."""
+        labels = self.labels(axis)
+        are_numbers = all(label.isdecimal() and str(int(label)) == label for label in labels)
+        return list(map(int, labels)) if are_numbers else labels
 
     def _dim(self, axis: str) -> int:
         if axis not in self.axes:

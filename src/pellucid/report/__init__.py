@@ -1,7 +1,9 @@
 """A report is data: typed blocks, which one renderer writes as one self-contained HTML file."""
 
 from pellucid.report.blocks import Banner, Figures, Prose, Row, Section, Stepper, Table
-from pellucid.report.charts import Bars, Chart, Curve, Heatmap
+from pellucid.report.charts import Bars, Curve, Heatmap
+from pellucid.report.drawing import Chart
+from pellucid.report.figures import save_figures
 from pellucid.report.page import Block, Report
 
 __all__ = [
@@ -18,4 +20,5 @@ __all__ = [
     "Section",
     "Stepper",
     "Table",
+    "save_figures",
 ]

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pellucid.report.charts import Drawn
+from pellucid.core.spreadsheet import Sheet
+from pellucid.report.drawing import Drawn
 from pellucid.report.page import Block
 
 _NUMBERS = re.compile(r"([-+−±\d.,e%\s]|to|\(of|\))*")
 """Such as `1,024`, `0.91 to 0.95` or `0.5 ± 0.1 (of 3)`."""
+_ONE_NUMBER = re.compile(r"[-+−]?(0|[1-9]\d{0,2}(,\d{3})+|[1-9]\d{0,14})(\.\d+)?(e[-+]?\d+)?")
 
 
 @dataclass(repr=False)
@@ -53,6 +55,9 @@ class Table(Block):
         columns = zip(self.columns, *self.cells(), strict=True)
         return [all(_NUMBERS.fullmatch(cell) for cell in c[1:]) for c in columns]
 
+    def sheet(self) -> Sheet:
+        return Sheet(self.columns, ([_cell(value) for value in row] for row in self.rows))
+
 
 @dataclass(repr=False)
 class Section(Drawn):
@@ -85,6 +90,14 @@ class Stepper(Drawn):
 
     def children(self) -> Sequence[Block]:
         return list(self.frames.values())
+
+
+def _cell(value: object) -> object:
+    """A number that was put into words for the page is a number again in a spreadsheet."""
+    if isinstance(value, str) and _ONE_NUMBER.fullmatch(value):
+        plain = value.replace(",", "").replace("−", "-")
+        return int(plain) if plain.lstrip("+-").isdecimal() else float(plain)
+    return value if isinstance(value, int | float | None) else str(value)
 
 
 def _text(value: object) -> str:

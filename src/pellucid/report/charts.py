@@ -1,140 +1,24 @@
 """Blocks that draw numbers. Each can also be saved as SVG or PDF, for a paper."""
 
-import io
 import math
-import re
 import textwrap
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from markupsafe import Markup
 from numpy.typing import ArrayLike
 
-from pellucid.core import files
-from pellucid.core.errors import InputError
-from pellucid.report.page import Block
+from pellucid.core.spreadsheet import Sheet
+from pellucid.report.drawing import COLOURS, SERIES, Chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.image import AxesImage
 
-# The light theme's colours. In a page each becomes its CSS variable, so a chart follows the theme.
-COLOURS = {
-    "ink": "#1c2430",
-    "muted": "#5d6877",
-    "line": "#dde2e9",
-    "surface": "#ffffff",
-    "series-0": "#2563c9",
-    "series-1": "#d9611a",
-    "series-2": "#16875a",
-    "series-3": "#8a4fcf",
-    "series-4": "#c2366b",
-    "series-5": "#8a7410",
-}
-SERIES = [colour for name, colour in COLOURS.items() if name.startswith("series")]
-
-_STYLE: dict[Any, Any] = {
-    "font.size": 10,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "pellucid",
-    "text.parse_math": False,
-    "text.color": COLOURS["ink"],
-    "axes.labelcolor": COLOURS["muted"],
-    "axes.edgecolor": COLOURS["line"],
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": COLOURS["line"],
-    "xtick.color": COLOURS["muted"],
-    "ytick.color": COLOURS["muted"],
-    "legend.frameon": False,
-}
 _DASHES = ("-", "--", ":", "-.")
 STYLES = len(SERIES) * len(_DASHES)
 """How many lines can be told apart."""
-_WIDEST_ON_A_PHONE = 5.2
-"""In inches. A wider chart scrolls sideways, where shrinking would make its words too small."""
-_LEAST_PIXELS_PER_INCH = 70
-_MOST_IN_A_FIGURE = 256
-
-
-class Drawn(Block):
-    """A chart, or a block that may hold some."""
-
-    def save(self, path: str | Path) -> Path:
-        """Write this chart, or all the charts in this block, as one figure.
-
-        Args:
-            path: The file, whose suffix gives the format: `.svg`, `.pdf` or `.png`.
-        """
-        return _save(self, Path(path))
-
-
-@dataclass(repr=False)
-class Chart(Drawn, ABC):
-    """A figure that Matplotlib draws. A subclass that keeps to `COLOURS` suits both themes."""
-
-    _: KW_ONLY
-    title: str = ""
-    x_label: str = ""
-    y_label: str = ""
-    caption: str = ""
-    size: tuple[float, float] = (4.8, 3.0)
-    """In inches."""
-    shaded: tuple[float, float] | None = None
-    """A range of x to mark, such as the lengths that were trained on."""
-    template = "chart.html"
-
-    @abstractmethod
-    def draw(self, axes: "Axes") -> None: ...
-
-    def svg(self) -> Markup:
-        text = _render([replace(self, title="")], "svg").decode()
-        # Its style sheet would reach the whole page, and its metadata names web addresses.
-        text = re.sub(r"<(metadata|style)\b.*?</\1>", "", text[text.index("<svg") :], flags=re.S)
-        for name, colour in COLOURS.items():
-            text = text.replace(f": {colour}", f": var(--{name})")
-        if self.size[0] > _WIDEST_ON_A_PHONE:
-            least = f"min-width: {self.size[0] * _LEAST_PIXELS_PER_INCH:.0f}px"
-            text = f'<div class="scroll"><div style="{least}">{text}</div></div>'
-        return Markup(text)
-
-
-def _save(block: Block, path: Path) -> Path:
-    charts = [part for part in block.walk() if isinstance(part, Chart)]
-    if path.suffix.lower() not in (".svg", ".pdf", ".png"):
-        raise InputError(f"cannot save a figure as {path.name}; use .svg, .pdf or .png")
-    if not 1 <= len(charts) <= _MOST_IN_A_FIGURE:
-        raise InputError(
-            f"a figure holds from 1 to {_MOST_IN_A_FIGURE} charts, and this block has "
-            f"{len(charts):,}; narrow it, or save it as a page with Report(title, blocks=[block])"
-        )
-    files.write_bytes(path, _render(charts, path.suffix[1:].lower()))
-    return path
-
-
-def _render(charts: Sequence[Chart], kind: str) -> bytes:
-    """One figure: a row of up to four charts, or a grid of more."""
-    import matplotlib  # Slow to import, and most commands draw nothing.
-    from matplotlib.figure import Figure
-
-    across = max(min(len(charts), 4), math.isqrt(len(charts)))
-    down = math.ceil(len(charts) / across)
-    width, height = np.max([chart.size for chart in charts], axis=0)
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure((across * width, down * height), layout="constrained")
-        for place, chart in enumerate(charts, 1):
-            axes = figure.add_subplot(down, across, place)
-            axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
-            if chart.shaded:
-                axes.axvspan(*chart.shaded, color=COLOURS["line"], alpha=0.6, linewidth=0, zorder=0)
-            chart.draw(axes)
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format=kind, transparent=True, dpi=200)
-    return buffer.getvalue()
 
 
 @dataclass(repr=False)
@@ -155,6 +39,14 @@ class Curve(Chart):
         _scale(axes, self.log_x, self.log_y)
         if len(self.lines) > 1:
             axes.legend()
+
+    def sheet(self) -> Sheet:
+        return _side_by_side(self.x_label, self.x, self.lines)
+
+
+def _side_by_side(name: str, shared: ArrayLike, series: Mapping[str, ArrayLike]) -> Sheet:
+    columns = [np.asarray(column).tolist() for column in (shared, *series.values())]
+    return Sheet([name or "x", *series], zip(*columns, strict=True))
 
 
 class Band(NamedTuple):
@@ -198,6 +90,11 @@ class Bands(Chart):
             for text, name in zip(legend.get_texts(), names, strict=True):
                 text.set_text(name)
 
+    def sheet(self) -> Sheet:
+        bands = ((name, np.array(band, float).T) for name, band in self.lines.items() if band)
+        rows = ([name, *point] for name, points in bands for point in points.tolist())
+        return Sheet(["line", self.x_label or "x", self.y_label or "y", "low", "high"], rows)
+
 
 def _line_style(index: int) -> dict[str, Any]:
     dashes, colour = divmod(index % STYLES, len(SERIES))
@@ -238,6 +135,9 @@ class Bars(Chart):
         axes.grid(axis="y")
         if len(self.series) > 1:
             axes.legend()
+
+    def sheet(self) -> Sheet:
+        return _side_by_side(self.x_label, list(self.labels), self.series)
 
 
 @dataclass(repr=False)
@@ -285,8 +185,26 @@ class Heatmap(Chart):
         shown = np.asarray(self.values, float) if plain else self.strengths()
         limit = (plain and self.limit) or np.abs(np.nan_to_num(shown)).max() or 1
         image = axes.imshow(shown, cmap=ramp, vmin=-limit, vmax=limit, aspect="auto")
-        if plain:
-            axes.figure.colorbar(image).ax.set_ylim(min(0, np.nanmin(shown)), limit)
+        self._draw_colour_bar(axes, image, shown)
         for axis, labels, turn in ((axes.xaxis, self.columns, 90), (axes.yaxis, self.rows, 0)):
             every = math.ceil(len(labels) / 20)
             axis.set_ticks(range(0, len(labels), every), list(labels)[::every], rotation=turn)
+
+    def _draw_colour_bar(self, axes: "Axes", image: "AxesImage", shown: np.ndarray) -> None:
+        if not (exists := np.isfinite(shown)).any():
+            return
+        label = textwrap.fill(self.value_label or self.title or "value", round(12 * self.size[1]))
+        bar = axes.figure.colorbar(image, label=label)
+        low, high = min(0, shown[exists].min()), max(0, shown[exists].max())
+        if self.shades is None:
+            bar.ax.set_ylim(low, image.get_clim()[1])
+        elif low < high:  # Shades are not values, so the bar is marked with two cells' own.
+            bar.ax.set_ylim(low, high)
+            ends = [shown[exists].argmin(), shown[exists].argmax()]
+            values = np.asarray(self.values, float)[exists][ends]
+            bar.set_ticks(shown[exists][ends].tolist(), labels=[f"{x:,.4g}" for x in values])
+
+    def sheet(self) -> Sheet:
+        rows = zip(self.rows, np.asarray(self.values, float).tolist(), strict=True)
+        corner = " by ".join(filter(None, (self.y_label, self.x_label)))
+        return Sheet([corner, *self.columns], ([label, *row] for label, row in rows))

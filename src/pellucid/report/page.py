@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jinja2
 from markupsafe import Markup, escape
 
 from pellucid.core import files
+from pellucid.core.errors import InputError
 from pellucid.core.seals import write_sealed
+from pellucid.core.spreadsheet import Sheet
 
 _ASSETS = Path(__file__).parent / "assets"
 
@@ -31,6 +33,16 @@ class Block:
         yield self
         for child in self.children():
             yield from child.walk()
+
+    def sheet(self) -> Sheet | None:
+        """The numbers that a chart or a table shows."""
+        return None
+
+    def to_frame(self) -> Any:
+        """Those numbers as a pandas `DataFrame`."""
+        if (sheet := self.sheet()) is None:
+            raise InputError("only one chart or table makes a data frame; pick one from .walk()")
+        return sheet.to_frame()
 
     def __html__(self) -> str:
         return _templates().get_template(self.template).render(block=self)

@@ -36,6 +36,7 @@ def default() -> Recipe:
         weight_decay=0.05,
         schedule="linear",
         hold=0.3,
+        snapshot_spacing="even",
     )
     return Recipe(UserSettings(smoothing=5e-4), model, train)
 

@@ -7,31 +7,37 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pellucid.core.errors import InputError
 from pellucid.tasks.definition import Definition
 from pellucid.tasks.user_code import aside, line_of, raised
 
 
-def read(path: Path) -> Definition:
-    """Run a task file, and take the task that it defines."""
+def run_file(path: Path) -> dict[str, Any]:
+    """Run a file that the user named, and give the names that it defines."""
     if not path.is_file():
-        raise InputError(f"{path} is not a file; check the task file's path")
+        raise InputError(f"{path} is not a file; check the file's path")
     whole = path.resolve()
     try:
         with aside(), _among_neighbours(whole.parent):
-            names = runpy.run_path(str(whole), run_name="pellucid_task")
+            return runpy.run_path(str(whole), run_name="pellucid_task")
     except InputError as error:
         raise InputError(f"{path}{line_of(error, str(whole))}: {error}") from error
     except (Exception, SystemExit) as error:
         raise InputError(f"{path} {raised(error, str(whole))}; mend the file") from error
+
+
+def read(path: Path) -> Definition:
+    """Run a task file, and take the task that it defines."""
+    names = run_file(path)
     found = {value for value in names.values() if isinstance(value, Definition)}
     if len(found) != 1:
         raise InputError(
             f"{path} defines {len(found)} tasks; put @pellucid.task(inputs=..., answer=...) above "
             "one function"
         )
-    return replace(found.pop(), path=whole)
+    return replace(found.pop(), path=path.resolve())
 
 
 @contextlib.contextmanager

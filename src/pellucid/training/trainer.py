@@ -39,9 +39,11 @@ from pellucid.training.checkpoint import Checkpoint, State
 from pellucid.training.devices import pick_device, working_copy
 from pellucid.training.interrupts import deferred_interrupt
 from pellucid.training.logbook import Log, logbook
+from pellucid.training.measures import OwnMeasure
 from pellucid.training.optimizer import Optimizer, schedule
 from pellucid.training.ranks import Ranks
 from pellucid.training.replanning import replanned
+from pellucid.training.snapshots import planned_snapshots
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 
@@ -60,6 +62,7 @@ class Trainer:
             self.model = working_copy(run.model, self.device, self.settings.compile)
             self.optimizer = Optimizer(self.model, self.settings)
         self.state = State()
+        self.own_measure: OwnMeasure | None = None
 
     def train(self, use_wandb: bool = False, steps: int | None = None) -> State:
         """Train to the end, or to `steps` in all, from the run's checkpoint if it has one."""
@@ -129,8 +132,7 @@ class Trainer:
     def _loop(self, log: Log) -> None:
         state, settings, steps = self.state, self.settings, self.settings.steps
         log_every = max(1, settings.attempt_length // settings.logs)
-        snapshots = {steps >> halvings for halvings in range(1, settings.snapshots + 1)}
-        snapshots.update(settings.cycles)  # A new cycle makes a finished model worse at first.
+        snapshots = planned_snapshots(settings)
         saved_at = clock = time.perf_counter()
         processor_start = time.process_time() - state.processor_seconds
         with deferred_interrupt() as interrupt, progress_bar("Training", steps, state.step) as show:
@@ -228,7 +230,8 @@ class Trainer:
             "processor_seconds": round(state.processor_seconds, 3),
             "train_loss": state.loss_sum / state.losses,
         }
-        return row | self.task.monitor(self._scored_model())
+        row |= self.task.monitor(self._scored_model())
+        return self.own_measure.added_to(row, self.run) if self.own_measure else row
 
     @torch.no_grad()
     def _review(self, taken: int) -> None:

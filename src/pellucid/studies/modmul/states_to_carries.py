@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pellucid.report.charts import COLOURS, SERIES, Chart
+from pellucid.report.drawing import COLOURS, SERIES, Chart
 from pellucid.studies.modmul.automaton import SYMBOLS, Automaton
 from pellucid.studies.modmul.proof import Exploration
 
