@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import page_checks
 import pytest
 from hypothesis import settings
 
@@ -110,3 +111,19 @@ def open_page(chromium):
     for page in pages:
         page.close()
     assert not problems
+
+
+@pytest.fixture
+def audit(open_page):
+    """Fails on anything serious that axe-core finds in a page, or on text too small for a phone."""
+    if "PELLUCID_AXE" not in os.environ:
+        pytest.skip("PELLUCID_AXE does not name axe-core's axe.min.js")
+
+    def audit_(path):
+        for scheme, width in (("light", 1200), ("dark", 390)):
+            page = open_page(path, scheme, width)
+            assert page_checks.serious_faults(page, os.environ["PELLUCID_AXE"]) == []
+            assert page_checks.small_text(page) == []
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+    return audit_

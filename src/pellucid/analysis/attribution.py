@@ -25,6 +25,11 @@ class Attribution:
     source: str
 
     @property
+    def chief(self) -> str:
+        """The part with the largest share, on average."""
+        return self.shares.labels("part")[int(self.shares.mean(_OUTPUT).values.argmax())]
+
+    @property
     def metrics(self) -> dict[str, float]:
         return {"mean_lead": float(self.shares.mean(_OUTPUT).sum())}
 
@@ -67,12 +72,11 @@ def rivals(run: Run, tokens: Tensor, targets: Tensor) -> Tensor:
 
 def section(found: Attribution) -> Section:
     overall = found.shares.mean(_OUTPUT)
-    chief = int(overall.values.argmax())
     words = Prose(
         f"The right token's logit leads its best rival's by {overall.values.sum():.3g} on average, "
         f"over {found.inputs:,} inputs ({found.source}). That lead is a sum of what each part "
-        f"writes straight to the logits, and **{overall.labels('part')[chief]}** writes the most: "
-        f"{overall.values[chief]:.3g}."
+        f"writes straight to the logits, and **{found.chief}** writes the most: "
+        f"{overall.values.max():.3g}."
     )
     chart = found.shares.chart()
     return Section("Attribution: which parts write the answer", [words, Row([chart])])

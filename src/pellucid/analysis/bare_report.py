@@ -13,7 +13,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.results import percent
 from pellucid.core.run import Run
 from pellucid.models.stack import StackSettings
-from pellucid.report import Block, Figures, Prose, Report, Row, Section, Table
+from pellucid.report import Block, Figures, Opening, Prose, Report, Row, Section, Table
 from pellucid.report.sections import run_report
 from pellucid.tasks.bare import BareTask, TextTask
 
@@ -38,6 +38,7 @@ def explain(run: Run, *, input: str | None = None) -> Report:
         del sizes["heads a layer"]
     last = measure(run, tokens)
     blocks: list[Block] = [
+        _opening(settings, last),
         Figures({name: f"{size:,}" for name, size in sizes.items() if size}),
         _one_input(run, tokens, is_example=input is None),
         section(last),
@@ -45,6 +46,15 @@ def explain(run: Run, *, input: str | None = None) -> Report:
     ]
     return run_report(
         "An imported model", run, blocks, {"probability": last.chance, "margin": last.lead}
+    )
+
+
+def _opening(settings: StackSettings, last: "LastOutput") -> Opening:
+    return Opening(
+        "That is not known: the model came with no task, so there is no right answer to compare.",
+        f"It is {settings.described}; on the one input below, {last.shares.top(1)[0]['part']} "
+        "does most to set its first choice apart from its second.",
+        "The model was run on that input, and its last output was split into what each part adds.",
     )
 
 

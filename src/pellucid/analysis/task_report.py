@@ -14,6 +14,7 @@ from pellucid.analysis import (
     samples,
     views,
 )
+from pellucid.analysis.opening import opening
 from pellucid.core.results import Evaluation, large, percent
 from pellucid.core.run import Run
 from pellucid.report import Block, Prose, Report, Section
@@ -53,10 +54,12 @@ def task_report(
     described = _the_task(task, evaluation, run.record.imported_from is not None)
     blocks = [verdict_banner(verdict), described, one_input.section(inside)]
     blocks += own_sections
-    for analysis in _ANALYSES:
-        if found := analysis.measure(run):
+    measured = {analysis: analysis.measure(run) for analysis in _ANALYSES}
+    for analysis, found in measured.items():
+        if found:
             blocks.append(analysis.section(found))
             metrics |= found.metrics
+    blocks.insert(0, opening(run, verdict, evaluation, measured[ablation], measured[attribution]))
     blocks += views.weights(run)
     if verdict.proof:
         blocks.append(proof.section(verdict))

@@ -1,6 +1,6 @@
 """What a report can show of any residual stack, whatever its task."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -10,7 +10,7 @@ from pellucid import interp
 from pellucid.core.run import Run
 from pellucid.interp.parts import Part, blocks, parts
 from pellucid.models.stack import Stack
-from pellucid.report import Bars, Block, Prose, Row, Section, Stepper
+from pellucid.report import Bars, Block, Heatmap, Prose, Row, Section, Stepper
 
 _LARGEST_DRAWN_VOCABULARY = 128
 
@@ -63,9 +63,17 @@ def weights(run: Run) -> list[Section]:
     else:
         words = "The vocabulary is too large to draw each head's QK and OV circuits."
     if len(layers) > 1:
-        words += " **Composition** is how much of one head's output a later head reads."
-        views["Composition"] = Row([interp.composition(run, into).chart() for into in "qkv"])
+        words += " **Composition** is how much of one head's output a later head reads, "
+        words += "to make its queries (Q), its keys (K) or the values that it copies (V)."
+        scores = [interp.composition(run, into).chart() for into in "qkv"]
+        views["Composition"] = Row(on_one_scale(scores))
     return [Section("The weights", [Prose(words), *([Stepper(views)] if views else [])])]
+
+
+def on_one_scale(charts: Sequence[Block]) -> list[Block]:
+    """Heatmaps of one quantity, so that a colour means the same in each."""
+    limit = max((chart.limit or 0 for chart in charts if isinstance(chart, Heatmap)), default=0)
+    return [replace(c, limit=limit) if isinstance(c, Heatmap) else c for c in charts]
 
 
 def stack_of(run: Run) -> Stack:

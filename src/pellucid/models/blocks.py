@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from pellucid.core.recipe import ModelSettings
+from pellucid.core.results import counted
 from pellucid.layers import MLP, Block, Experts, GRUMixer, MambaMixer, MultiHeadAttention
 from pellucid.layers.block import NormKind
 from pellucid.layers.mlp import Activation
@@ -14,6 +15,12 @@ from pellucid.layers.rotary import Rotary
 Mixer = Annotated[
     Literal["attention", "mamba", "gru"], BeforeValidator(lambda name: str(name).lower())
 ]
+_KINDS = {
+    frozenset({"attention"}): "transformer",
+    frozenset({"mamba"}): "Mamba",
+    frozenset({"attention", "mamba"}): "Jamba",
+    frozenset({"gru"}): "recurrent network",
+}
 
 
 class BlockSettings(ModelSettings):
@@ -76,6 +83,16 @@ class BlockSettings(ModelSettings):
     @property
     def head_size(self) -> int:
         return self.d_head or self.d_model // self.heads
+
+    @property
+    def kind(self) -> str:
+        """What such a model is called, such as "transformer"."""
+        return _KINDS.get(frozenset(self.mixers), "hybrid network")
+
+    @property
+    def described(self) -> str:
+        """Such as "a transformer with 2 layers"."""
+        return f"a {self.kind} with {counted(self.layers, 'layer')}"
 
 
 def build_block(s: BlockSettings, layer: int) -> Block:

@@ -1,6 +1,6 @@
 """A report is data: typed blocks, which one renderer writes as one self-contained HTML file."""
 
-from pellucid.report.blocks import Banner, Figures, Prose, Row, Section, Stepper, Table
+from pellucid.report.blocks import Banner, Figures, Opening, Prose, Row, Section, Stepper, Table
 from pellucid.report.charts import Bars, Curve, Heatmap
 from pellucid.report.drawing import Chart
 from pellucid.report.figures import save_figures
@@ -14,6 +14,7 @@ __all__ = [
     "Curve",
     "Figures",
     "Heatmap",
+    "Opening",
     "Prose",
     "Report",
     "Row",

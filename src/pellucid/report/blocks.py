@@ -33,6 +33,19 @@ class Banner(Block):
 
 
 @dataclass(repr=False)
+class Opening(Block):
+    """The three plain sentences with which a report on a model begins."""
+
+    right: str
+    """Is the model right?"""
+    how: str
+    """How does it work?"""
+    evidence: str
+    """How do we know?"""
+    template = "opening.html"
+
+
+@dataclass(repr=False)
 class Figures(Block):
     """A strip of headline numbers, by label."""
 

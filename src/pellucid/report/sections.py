@@ -5,21 +5,37 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pellucid.core.results import Evaluation, percent
+from pellucid.core.results import Evaluation, counted, large, percent
 from pellucid.core.run import Run, weights_hash
 from pellucid.core.verdict import MarginMap, Verdict
 from pellucid.report.blocks import Banner, Prose, Row, Section, Table
 from pellucid.report.charts import Curve, Heatmap
 from pellucid.report.page import Block, Report
+from pellucid.report.terms import TERMS, Term, with_definitions
 
 _BOOKKEEPING = ("step", "examples", "seconds", "processor_seconds", "train_loss")
 _LOG_RANGE = 30
 
 
-def run_report(title: str, run: Run, blocks: Sequence[Block], metrics: dict[str, float]) -> Report:
-    """A study's own blocks, between the line on which model this is and how it was trained."""
+def run_report(
+    title: str,
+    run: Run,
+    blocks: Sequence[Block],
+    metrics: dict[str, float],
+    terms: Sequence[Term] = (),
+) -> Report:
+    """A study's own blocks, between the line on which model this is and how it was trained.
+
+    Args:
+        title: The page's.
+        run: The run that the report is on.
+        blocks: What the study has to say, starting with an `Opening`.
+        metrics: The measurements behind that.
+        terms: Words of the study's own, to be defined where they are first used.
+    """
     training = [] if run.record.imported_from or run.record.repair else [_training(run)]
-    return Report(title, _byline(run), [*blocks, *training], metrics)
+    defined = with_definitions([*blocks, *training], [*TERMS, *terms])
+    return Report(title, _byline(run), defined, metrics)
 
 
 def _byline(run: Run) -> str:
@@ -76,6 +92,33 @@ def evaluation_table(evaluation: Evaluation) -> Table:
         rows.append([name, f"{value:.6g}", *sample])
     columns = ["metric", "value", *(["95% interval", "sample"] if evaluation.intervals else [])]
     return Table(columns, [row[: len(columns)] for row in rows], f"{evaluation.scope}.")
+
+
+def is_it_right(verdict: Verdict) -> str:
+    """A clause for an `Opening`, which claims no more than the verdict does."""
+    every = f"all {large(verdict.domain)} possible inputs" if verdict.domain else "every input"
+    if verdict.complete and verdict.failed:
+        return f"No: it is wrong on {verdict.failures:,} of {every}"
+    if verdict.complete:
+        return f"Yes: it gives the right answer on {every}"
+    if verdict.counterexamples:
+        return "Not always: there are inputs that it gets wrong"
+    if verdict.failed:
+        return "That is not known: the proof does not go through"
+    return "That is not certain: no wrong answer was found, but not every input was checked"
+
+
+def how_verified(verdict: Verdict) -> str:
+    """A clause for an `Opening`."""
+    if verdict.method == "search":
+        return f"A search for wrong answers tried {counted(verdict.checked, 'input')}"
+    if verdict.method == "exhaustive":
+        which = "every input" if verdict.complete else counted(verdict.checked, "input")
+        return f"Its answer to {which} was compared with the right one"
+    if verdict.complete:
+        return "A computer proof, made from its weights, covers every input"
+    found = "found a wrong answer" if verdict.counterexamples else "was not finished"
+    return f"An attempt to prove it right from its weights {found}"
 
 
 def verdict_banner(verdict: Verdict) -> Banner:

@@ -91,13 +91,10 @@ document.querySelectorAll(".grids.boards").forEach(async (block) => {
     return [Object.assign(scene, { title, grids, remark })];
   });
 
-  // Drawing replaces the cells, so focus has to be handed to the new one.
   function pick(cell) {
     if (!cell?.dataset.square) return;
-    const index = [...block.querySelectorAll(".board .cell")].indexOf(cell);
     picked = +cell.dataset.link === picked ? undefined : +cell.dataset.link;
     draw();
-    block.querySelectorAll(".board .cell")[index].focus({ preventScroll: true });
   }
   block.addEventListener("click", (event) => pick(event.target.closest(".cell")));
   block.addEventListener("keydown", (event) => {

@@ -6,30 +6,28 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
   const isChosen = ([name, options]) => options.includes(chosen.get(name));
   const suits = ({ when = [] }) =>
     !when.length || when.some((alternative) => Object.entries(alternative).every(isChosen));
-  const add = (parent, tag, className = "", text = "") =>
-    parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
-  const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
   // The link that a click or the keyboard has pinned in each scene. It outlasts a change of choice.
   const pinned = new Map();
   const markers = new Map();
+  let isRefocusing = false;
   // Focus may be anywhere by now, such as on a choice's button.
   document.addEventListener("keydown", (event) => {
     if (event.key !== "Escape") return;
     pinned.clear();
-    block.querySelector(".cell:focus")?.blur();
     markers.forEach((mark) => mark());
   });
 
   function drawScene(scene) {
-    const figure = add(block.querySelector(".scenes"), "figure", "scene");
-    add(figure, "figcaption", "", scene.title);
-    const views = add(figure, "div", "views");
-    if ("remark" in scene) add(figure, "p", "remark", scene.remark);
-    const notes = add(figure, "p", "notes muted");
+    const figure = addElement(block.querySelector(".scenes"), "figure", "scene");
+    addElement(figure, "figcaption", "", scene.title);
+    const views = addElement(figure, "div", "views");
+    if ("remark" in scene) addElement(figure, "p", "remark", scene.remark);
+    const notes = addElement(figure, "p", "notes muted");
     notes.setAttribute("aria-live", "polite");
     const overlay = scene.overlays.find(suits);
-    const drawn = scene.grids.filter(suits).flatMap((grid) => drawGrid(views, scene, grid));
+    const byGrid = scene.grids.filter(suits).map((grid) => drawGrid(views, scene, grid));
+    const drawn = byGrid.flat();
 
     const mark = (link) => {
       for (const { cell, element } of drawn) {
@@ -39,36 +37,47 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
       const told = drawn.filter(({ cell }) => cell.link === link).map(({ cell }) => cell.note);
       notes.textContent = told.filter(Boolean).join(" ");
     };
+    // In each grid Tab stops at the pinned cell, so that going from grid to grid keeps it.
+    const setTabStops = (link) => {
+      for (const cells of byGrid) {
+        const stop = cells.find(({ cell }) => cell.link === link) ?? cells[0];
+        for (const one of cells) one.element.tabIndex = one === stop ? 0 : -1;
+      }
+    };
     for (const { cell, element } of drawn) {
-      element.addEventListener("pointerenter", () => mark(cell.link));
-      element.addEventListener("focus", () => {
+      const pin = () => {
         pinned.set(scene, cell.link);
+        setTabStops(cell.link);
         mark(cell.link);
-      });
+      };
+      // Scrolling puts a resting mouse over another cell, which is not a choice of that cell.
+      element.addEventListener("pointermove", () => element.matches(".marked") || mark(cell.link));
+      element.addEventListener("focus", () => isRefocusing || pin());
+      element.addEventListener("click", pin);
     }
+    setTabStops(pinned.get(scene));
     views.addEventListener("pointerleave", () => mark(pinned.get(scene)));
     markers.set(scene, mark);
     mark(pinned.get(scene));
   }
 
   function drawGrid(views, scene, grid) {
-    const view = add(views, "div", "view");
-    const board = add(view, "div", "board");
-    add(view, "div", "muted", grid.title);
+    const view = addElement(views, "div", "view");
+    const board = addElement(view, "div", "board");
+    addElement(view, "div", "muted", grid.title);
     board.setAttribute("role", "group");
     board.setAttribute("aria-label", grid.title);
     board.style.setProperty("--rows", grid.rows);
     board.style.setProperty("--columns", grid.columns);
-    const places = Array.from({ length: grid.rows * grid.columns }, () => add(board, "div", "place"));
+    const places = Array.from({ length: grid.rows * grid.columns }, () => addElement(board, "div", "place"));
     const drawn = grid.cells
       .toSorted((a, b) => a.place - b.place)
       .map((cell) => ({ cell, element: drawCell(places[cell.place], scene, cell) }));
-    drawn[0]?.element.setAttribute("tabindex", 0);
     board.addEventListener("keydown", (event) => {
-      if (!(event.key in MOVES)) return;
+      if (!(event.key in ARROWS) || event.altKey) return;
       event.preventDefault();
       const from = drawn.findIndex(({ element }) => element === event.target);
-      step(drawn, from, MOVES[event.key], grid.columns)?.element.focus();
+      step(drawn, from, ARROWS[event.key], grid.columns)?.element.focus();
     });
     return drawn;
   }
@@ -82,19 +91,18 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
   }
 
   function drawCell(place, scene, cell) {
-    const element = add(place, "div", "cell");
+    const element = addElement(place, "div", "cell");
     place.style.setProperty("--sharing", Math.ceil(Math.sqrt(place.children.length)));
-    element.tabIndex = -1;
     element.dataset.link = cell.link;
     element.setAttribute("role", "img");
-    element.setAttribute("aria-label", cell.note ?? cell.label ?? "");
+    element.setAttribute("aria-label", cell.note || cell.label || `Cell ${cell.place + 1}`);
     Object.assign(element.dataset, cell.data);
     if ("picture" in cell) element.style.backgroundImage = `url(${scene.pictures[cell.picture]})`;
-    add(element, "span", "value");
-    if (cell.backing) add(element, "span", "label backing", cell.backing);
-    if (cell.label) add(element, "span", "label", cell.label);
+    addElement(element, "span", "value");
+    if (cell.backing) addElement(element, "span", "label backing", cell.backing);
+    if (cell.label) addElement(element, "span", "label", cell.label);
     for (const name of cell.marks ?? []) {
-      add(element, "i", `mark ${marks[name].shape}-mark ${marks[name].tone}`).dataset.mark = name;
+      addElement(element, "i", `mark ${marks[name].shape}-mark ${marks[name].tone}`).dataset.mark = name;
     }
     return element;
   }
@@ -112,9 +120,20 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
 
   function draw() {
     const shown = scenesFor(chosen).filter(suits);
+    const cells = () => [...block.querySelectorAll(".board .cell")];
+    const focused = cells().indexOf(document.activeElement);
+    const isScrolledInto = block.getBoundingClientRect().top < 0;
+    const countBefore = block.querySelectorAll(".scene").length;
+    markers.clear();
     block.querySelector(".scenes").replaceChildren();
     block.querySelector(".nothing")?.toggleAttribute("hidden", shown.length > 0);
     shown.forEach(drawScene);
+    // The cells are new, so the focus has to be handed on.
+    isRefocusing = true;
+    cells()[focused]?.focus({ preventScroll: true });
+    isRefocusing = false;
+    // With fewer scenes, the reader would be left looking at whatever comes after them.
+    if (isScrolledInto && shown.length < countBefore) block.scrollIntoView();
   }
 
   for (const group of block.querySelectorAll(".choice")) {

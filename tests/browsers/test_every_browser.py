@@ -1,0 +1,132 @@
+"""Each way of using a page, in each browser. They share a file so that each starts only once."""
+
+import os
+
+import numpy as np
+import pytest
+from browsers.reader import Reader
+
+from pellucid.report import Heatmap, Prose, Report, Stepper
+from pellucid.report.grid import Cell, Grid, Grids, Scene
+
+pytestmark = pytest.mark.browser
+
+NAMES = os.environ.get("PELLUCID_BROWSERS", "chromium,firefox").split(",")
+LONG_TEXT = Prose("\n\n".join(["More words."] * 150))
+
+
+@pytest.fixture(scope="module", params=NAMES)
+def reader(request):
+    reader = Reader(request.param)
+    yield reader
+    reader.driver.quit()
+
+
+@pytest.fixture(scope="module")
+def save(tmp_path_factory):
+    return lambda *blocks: Report("A page", blocks=list(blocks)).save(
+        tmp_path_factory.mktemp("page") / "page.html"
+    )
+
+
+@pytest.fixture(scope="module")
+def heatmap(save):
+    values = [[4, np.nan, np.nan], [1, np.nan, 3], [0.5, -4, 2]]
+    tokens = ["8", "3", "8"]
+    return save(Heatmap(values, tokens, tokens, y_label="query", x_label="key"), LONG_TEXT)
+
+
+def test_a_heatmap_gives_its_values_to_a_mouse_until_the_page_scrolls(reader, heatmap):
+    reader.open(heatmap)
+    assert [swatch.text for swatch in reader.all(".key span")] == ["-4", "-2", "0", "2", "4"]
+    reader.point(".cells i:nth-child(7)")
+    assert reader.text("#tip") == "query 8 at position 2, key 8 at position 0: 0.5"
+    reader.evaluate("scrollBy(0, 600)")
+    reader.until(lambda: not reader.find("#tip").is_displayed())
+
+
+def test_a_heatmap_gives_its_values_to_a_finger(reader, heatmap):
+    reader.open(heatmap)
+    reader.tap(".cells i:nth-child(8)")
+    assert reader.text("#tip") == "query 8 at position 2, key 3: -4"
+    reader.tap("h1")
+    assert not reader.find("#tip").is_displayed()
+
+
+def test_a_heatmap_gives_its_values_to_the_keyboard(reader, heatmap):
+    reader.open(heatmap)
+    read = []
+    for key in ("TAB", "ARROW_RIGHT", "ARROW_DOWN", "ARROW_RIGHT", "ARROW_DOWN", "ARROW_DOWN"):
+        reader.press(key)
+        read.append(reader.text("#tip").split(": ")[1])
+    assert read == ["4", "4", "1", "3", "2", "2"]
+    reader.press("ESCAPE")
+    assert not reader.find("#tip").is_displayed()
+
+
+def test_a_heatmap_prints_in_colour(reader, heatmap):
+    reader.open(heatmap)
+    sheet = reader.printed()
+    for colour in ([0x25, 0x63, 0xC9], [0xD9, 0x61, 0x1A]):  # Those of 4 and of -4.
+        assert (np.abs(sheet - colour).max(-1) < 8).sum() > 20 * 20
+
+
+def test_a_stepper_goes_back_and_forth_and_draws_its_heatmaps(reader, save):
+    frames = {f"step {i}": Heatmap([[i]], ["a"], ["b"]) for i in range(12)}
+    reader.open(save(Stepper(frames)))
+    reader.click("[data-step='1']")
+    reader.press("ENTER", "ENTER", "SHIFT+TAB", "ARROW_RIGHT", "SHIFT+TAB", "SPACE")
+    assert reader.text("output") == "step 3"
+    assert reader.find(".frame:not([hidden]) i").get_attribute("data-tip") == "a, b: 3"
+
+
+@pytest.fixture(scope="module")
+def grids(save):
+    """Scenes of two grids, which hold the same cells in opposite orders."""
+    pair = [
+        Grid(title, 3, 3, [Cell(place, link, label=str(link)) for place, link in enumerate(links)])
+        for title, links in (("Forwards", range(9)), ("Backwards", range(8, -1, -1)))
+    ]
+    scenes = [Scene(str(i), pair, when=[{"Show": ["all"]}] if i else ()) for i in range(20)]
+    return save(Grids(scenes, {"Show": ["all", "few"]}), LONG_TEXT)
+
+
+def marked(reader):
+    return [cell.text for cell in reader.all(".scene:first-child .marked")]
+
+
+def focused(reader):
+    return reader.evaluate(
+        "[document.activeElement.closest('.board')?.ariaLabel, document.activeElement.textContent]"
+    )
+
+
+def test_tab_keeps_the_chosen_cell_and_escape_keeps_the_focus(reader, grids):
+    reader.open(grids)
+    reader.click(".cell[data-link='5']")
+    reader.press("TAB")
+    assert (marked(reader), focused(reader)) == (["5", "5"], ["Backwards", "5"])
+    reader.press("ARROW_UP", "SHIFT+TAB")
+    assert (marked(reader), focused(reader)) == (["8", "8"], ["Forwards", "8"])
+    reader.press("ESCAPE")
+    assert (marked(reader), focused(reader)) == ([], ["Forwards", "8"])
+    reader.press("ARROW_LEFT")
+    assert marked(reader) == ["7", "7"]
+
+
+def test_a_tap_chooses_a_cell(reader, grids):
+    reader.open(grids)
+    reader.tap(".cell[data-link='3']")
+    assert marked(reader) == ["3", "3"]
+
+
+def test_showing_fewer_scenes_leaves_them_in_view(reader, grids):
+    reader.open(grids)
+    reader.scroll_to(".scene:last-child")
+    reader.find(".choice button:last-child").click()
+    reader.settle()
+    top, bottom = (
+        reader.evaluate(f"document.querySelector('.scene').getBoundingClientRect().{side}")
+        for side in ("top", "bottom")
+    )
+    assert 0 <= top < bottom <= reader.evaluate("innerHeight")
