@@ -142,7 +142,7 @@ class Bars(Chart):
 
 @dataclass(repr=False)
 class Heatmap(Chart):
-    """A matrix whose cells show their values on hover. NaN is blank; negative is another colour."""
+    """A matrix with a colour key. NaN is blank, and negative is another colour."""
 
     values: ArrayLike
     rows: Sequence[str]
@@ -171,7 +171,8 @@ class Heatmap(Chart):
         whole = np.array_equal(values, values.round(), equal_nan=True)
         return {
             "values": listed(values, 15 if whole else 4),
-            "strengths": listed(self.strengths().round(2), 2),
+            "limit": float(self.limit or 0),
+            "strengths": None if self.shades is None else listed(self.strengths().round(2), 2),
             "rows": list(self.rows),
             "columns": list(self.columns),
             "axes": [self.y_label, self.x_label],
