@@ -63,3 +63,8 @@ def test_hovering_shows_the_models_own_attention(digits_report, open_page, schem
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     red = page.evaluate("+getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
     assert (red < 128) == (scheme == "dark")
+
+
+@pytest.mark.browser
+def test_the_page_is_accessible(digits_report, audit):
+    audit(digits_report)

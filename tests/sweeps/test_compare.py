@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import page_checks
 import pytest
 import torch
 
@@ -187,12 +188,20 @@ def test_the_page_has_each_metric_against_examples_and_time(runs, tmp_path, open
         for words in (axis, "heads=1", "heads=2"):
             assert frame.get_by_text(words, exact=True).count() == 2
     assert page.get_by_role("cell", name=ODD_NAME).count() == 1
+    page.set_viewport_size({"width": 1200, "height": 900})
+    assert page_checks.small_text(page) == []
+    page.set_viewport_size({"width": 390, "height": 900})
+    assert page_checks.small_text(page) == []
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 @pytest.mark.browser
 def test_a_wide_chart_can_be_read_on_a_phone(tmp_path, open_page):
-    chart = Bars(["a", "b"], {"": [1, 2]}, x_label="letter", size=(9, 2))
+    chart = Bars(
+        [*"abcdefghijklmnop", "the last bar"], {"": range(17)}, x_label="letter", size=(9, 2)
+    )
     page = open_page(Report("Wide", blocks=[chart]).save(tmp_path / "w.html"), width=390)
-    assert page.get_by_text("letter").bounding_box()["height"] >= 10
+    assert page_checks.small_text(page) == []
+    last = page.get_by_text("the last bar").filter(visible=True).bounding_box()
+    assert 0 <= last["x"] < last["x"] + last["width"] <= 390
     assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -25,6 +25,10 @@ class Ablation:
     source: str
 
     @property
+    def most_missed(self) -> str:
+        return min(self.without, key=self.without.__getitem__)
+
+    @property
     def metrics(self) -> dict[str, float]:
         kept = {"circuit_parts": len(self.circuit.parts), "circuit_accuracy": self.circuit_accuracy}
         return views.keyed("accuracy_without", self.without) | kept
@@ -60,7 +64,7 @@ def measure(run: Run) -> Ablation | None:
 
 
 def section(found: Ablation) -> Section:
-    missed = min(found.without, key=found.without.__getitem__)
+    missed = found.most_missed
     words = Prose(
         f"The model is right on {percent(found.accuracy)} of {found.inputs:,} inputs "
         f"({found.source}). To **ablate** a part is to replace its output with its mean. With one "

@@ -25,11 +25,6 @@ class Attribution:
     source: str
 
     @property
-    def chief(self) -> str:
-        """The part with the largest share, on average."""
-        return self.shares.labels("part")[int(self.shares.mean(_OUTPUT).values.argmax())]
-
-    @property
     def metrics(self) -> dict[str, float]:
         return {"mean_lead": float(self.shares.mean(_OUTPUT).sum())}
 
@@ -71,12 +66,24 @@ def rivals(run: Run, tokens: Tensor, targets: Tensor) -> Tensor:
 
 
 def section(found: Attribution) -> Section:
-    overall = found.shares.mean(_OUTPUT)
     words = Prose(
-        f"The right token's logit leads its best rival's by {overall.values.sum():.3g} on average, "
-        f"over {found.inputs:,} inputs ({found.source}). That lead is a sum of what each part "
-        f"writes straight to the logits, and **{found.chief}** writes the most: "
-        f"{overall.values.max():.3g}."
+        f"The right token's logit leads its best rival's by {found.metrics['mean_lead']:.3g} on "
+        f"average, over {found.inputs:,} inputs ({found.source}). That lead is a sum of what each "
+        f"part writes straight to the logits. On average, {_chiefs(found.shares)}."
     )
     chart = found.shares.chart()
     return Section("Attribution: which parts write the answer", [words, Row([chart])])
+
+
+def _chiefs(shares: interp.Labelled) -> str:
+    """Output by output, since a part that leads over all of them may lead at only one."""
+    leading: dict[str, list[str]] = {}
+    for output, part in zip(shares.labels(_OUTPUT), shares.values.argmax(0).tolist(), strict=True):
+        leading.setdefault(shares.labels("part")[part], []).append(output)
+    if len(leading) == 1:
+        return f"**{next(iter(leading))}** writes the most"
+    clauses = [
+        f"**{part}** at output{'s' if outputs[1:] else ''} {', '.join(outputs)}"
+        for part, outputs in leading.items()
+    ]
+    return f"the part that writes the most is {'; '.join(clauses)}"

@@ -2,7 +2,6 @@
 
 from pellucid.analysis import views
 from pellucid.analysis.ablation import Ablation
-from pellucid.analysis.attribution import Attribution
 from pellucid.core.results import Evaluation, counted, percent
 from pellucid.core.run import Run
 from pellucid.core.verdict import Verdict
@@ -17,7 +16,6 @@ def opening(
     verdict: Verdict,
     evaluation: Evaluation,
     ablation: Ablation | None,
-    attribution: Attribution | None,
 ) -> Opening:
     """Whether the model of `run` is right, how it works, and how that is known."""
     right = is_it_right(verdict)
@@ -27,9 +25,10 @@ def opening(
     how, evidence = f"It is {views.stack_of(run).settings.described}", how_verified(verdict)
     if ablation:
         how += f", in which {_enough(ablation)}"
+        if ablation.circuit.parts:
+            missed = ablation.most_missed
+            how += f"; without {missed}, it gets {percent(ablation.without[missed])} right"
         evidence += f", and its parts were switched off in turn on {ablation.inputs:,} inputs"
-    if attribution and len(views.parts_of(run)) > 1:
-        how += f"; on average, {attribution.chief} adds the most to the right answer's score"
     return Opening(f"{right}.", f"{how}.", f"{evidence}.")
 
 
@@ -37,9 +36,9 @@ def _enough(found: Ablation) -> str:
     parts, share = found.circuit.parts, percent(found.circuit_accuracy)
     total = counted(len(parts) + len(found.circuit.dropped), "part")
     if not parts:
-        return f"the embeddings alone, with its {total} switched off, get {share} of inputs right"
+        return f"the embeddings alone, with its {total} switched off, get {share} of a sample right"
     if not found.circuit.dropped:
         return f"none of its {total} could be spared" if parts[1:] else f"{parts[0]} does the work"
     named = f" ({', '.join(parts)})" if len(parts) <= _MOST_NAMED else ""
     verb = "is" if len(parts) == 1 else "are"
-    return f"{len(parts)} of its {total}{named} {verb} enough to get {share} of inputs right"
+    return f"{len(parts)} of its {total}{named} {verb} enough to get {share} of a sample right"

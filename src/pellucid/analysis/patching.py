@@ -53,7 +53,7 @@ def section(found: Patching) -> Section:
         f"Each of {found.pairs:,} inputs is paired with a near one that has another answer. "
         "Where the answers first differ, the first's token leads the second's by "
         f"{clean:.3g} on the first input and by {corrupted:.3g} on the second. Giving the second "
-        f"one part's output from the first wins back most for **{chief}**: "
+        f"one part's output from the first wins back most, on average, for **{chief}**: "
         f"{found.effects[chief]:.3g} of that {clean - corrupted:.3g}."
     )
     bars = views.bars(found.effects, "The lead that each part wins back")

@@ -59,7 +59,7 @@ def task_report(
         if found:
             blocks.append(analysis.section(found))
             metrics |= found.metrics
-    blocks.insert(0, opening(run, verdict, evaluation, measured[ablation], measured[attribution]))
+    blocks.insert(0, opening(run, verdict, evaluation, measured[ablation]))
     blocks += views.weights(run)
     if verdict.proof:
         blocks.append(proof.section(verdict))

@@ -3,14 +3,14 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pellucid.core.spreadsheet import Sheet
-from pellucid.report.drawing import COLOURS, SERIES, Chart
+from pellucid.report.drawing import COLOURS, NARROW, SERIES, Chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,11 +76,11 @@ class Bands(Chart):
                 axes.fill_between(
                     band.x, band.low, band.high, color=style["color"], alpha=0.15, linewidth=0
                 )
-                names.append(textwrap.fill(name, 52))
+                names.append(textwrap.fill(name, round(11.5 * self.size[0])))
         _scale(axes, self.log_x, self.log_y)
         axes.xaxis.set_major_formatter(lambda x, _: _short(x))
         if len(self.lines) > 1 and (figure := axes.figure.figure):
-            columns = 2 if max(map(len, names)) <= 22 else 1
+            columns = 2 if max(map(len, names)) <= 4.7 * self.size[0] else 1
             rows = math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
             figure.set_figheight(self.size[1] + 0.2 * rows)
             # Made blank and named afterwards, since Matplotlib may drop a name like `_a`.
@@ -124,17 +124,34 @@ class Bars(Chart):
 
     labels: Sequence[str]
     series: Mapping[str, ArrayLike]
+    sideways: bool = False
+    """Whether the bars lie one under another, which leaves room for any number of labels."""
 
     def draw(self, axes: "Axes") -> None:
         places, width = np.arange(len(self.labels)), 0.8 / len(self.series)
+        draw_bars = axes.barh if self.sideways else axes.bar
         for index, (name, heights) in enumerate(self.series.items()):
             centres = places - 0.4 + (index + 0.5) * width
-            axes.bar(centres, heights, width, label=name, color=SERIES[index % len(SERIES)])
-        crowded = len(self.labels) * max(map(len, self.labels)) > 11 * self.size[0]
-        axes.set_xticks(places, self.labels, rotation=90 if crowded else 0)
-        axes.grid(axis="y")
+            draw_bars(centres, heights, width, label=name, color=SERIES[index % len(SERIES)])
+        if self.sideways:
+            axes.set_yticks(places, [label.replace("\n", ", ") for label in self.labels])
+            axes.set(xlabel=self.y_label, ylabel=self.x_label, ylim=(len(places) - 0.4, -0.6))
+        else:
+            axes.set_xticks(places, self.labels, rotation=90 if self._crowd(self.size[0]) else 0)
+        axes.grid(axis="x" if self.sideways else "y")
         if len(self.series) > 1:
             axes.legend()
+
+    def narrowed(self) -> Chart | None:
+        if not self._crowd(NARROW):
+            return super().narrowed()
+        height = max(2.2, 0.7 + 0.18 * len(self.labels))
+        return replace(self, size=(NARROW, height), sideways=True)
+
+    def _crowd(self, inches: float) -> bool:
+        """Whether the labels would run into each other, side by side in that width."""
+        longest = max(len(line) for label in self.labels for line in label.split("\n"))
+        return len(self.labels) * (longest + 0.5) > 10.5 * inches
 
     def sheet(self) -> Sheet:
         return _side_by_side(self.x_label, list(self.labels), self.series)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -51,12 +51,23 @@ _STYLE: dict[Any, Any] = {
     "ytick.color": COLOURS["muted"],
     "legend.frameon": False,
 }
-_WIDEST_ON_A_PHONE = 5.2
-"""In inches. A wider chart scrolls sideways, where shrinking would make its words too small."""
-_LEAST_PIXELS_PER_INCH = 70
+_LEAST_TEXT = 11
+"""In pixels. A page never shrinks a drawing so far that its words are smaller."""
+NARROW = 3.85
+"""In inches: the width of a drawing that can be read on a phone, or in a third of a page."""
+_SOMEWHAT_WIDER = 5.2
+"""Up to this many inches, the narrow drawing serves on any screen."""
 _MOST_IN_A_FIGURE = 256
 _MOST_INCHES = 200
 _STYLING = ("title", "x_label", "y_label", "value_label", "caption", "size")
+
+
+class Drawing(NamedTuple):
+    """A chart for a page, and the range of widths, in pixels, at which it can be shown."""
+
+    svg: Markup
+    least: int
+    most: int
 
 
 class Drawn(Block):
@@ -107,16 +118,28 @@ class Chart(Drawn, ABC):
     @abstractmethod
     def draw(self, axes: "Axes") -> None: ...
 
-    def svg(self) -> Markup:
+    def narrowed(self) -> "Chart | None":
+        """The same chart, `NARROW` inches wide. None if that cannot be, so that it must scroll."""
+        width, height = self.size
+        return replace(self, size=(min(width, NARROW), min(height, 2.7)))
+
+    def drawings(self) -> list[Drawing]:
+        """One or two, widest first. A page shows the first that it has room for."""
+        narrow = self.narrowed()
+        is_wide = narrow is None or self.size[0] > _SOMEWHAT_WIDER
+        return [chart.drawing() for chart in (self if is_wide else None, narrow) if chart]
+
+    def drawing(self) -> Drawing:
         text = render([replace(self, title="")], "svg").decode()
         # Its style sheet would reach the whole page, and its metadata names web addresses.
         text = re.sub(r"<(metadata|style)\b.*?</\1>", "", text[text.index("<svg") :], flags=re.S)
         for name, colour in COLOURS.items():
             text = text.replace(f": {colour}", f": var(--{name})")
-        if self.size[0] > _WIDEST_ON_A_PHONE:
-            least = f"min-width: {self.size[0] * _LEAST_PIXELS_PER_INCH:.0f}px"
-            text = f'<div class="scroll"><div style="{least}">{text}</div></div>'
-        return Markup(text)
+        fonts = re.findall(r'<text style="[^"]*?([\d.]+)px', text)
+        smallest = min(map(float, fonts), default=_STYLE["font.size"])
+        points = 72 * self.size[0]
+        least = math.ceil(points * _LEAST_TEXT / smallest)
+        return Drawing(Markup(text), least, max(least, round(1.5 * points)))
 
 
 def _save(block: Block, path: Path, styling: dict[str, Any]) -> Path:

@@ -99,6 +99,8 @@ def is_it_right(verdict: Verdict) -> str:
     every = f"all {large(verdict.domain)} possible inputs" if verdict.domain else "every input"
     if verdict.complete and verdict.failed:
         return f"No: it is wrong on {verdict.failures:,} of {every}"
+    if verdict.complete and verdict.disputed:
+        return f"Nearly: rounding decides {verdict.disputed:,} of {every}, and the rest are right"
     if verdict.complete:
         return f"Yes: it gives the right answer on {every}"
     if verdict.counterexamples:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pellucid.report.blocks import Banner, Figures, Opening, Prose, Section, Table
-from pellucid.report.charts import Drawn
+from pellucid.report.drawing import Drawn
 from pellucid.report.page import Block
 
 
@@ -32,6 +32,10 @@ TERMS = (
         "A neural network that reads from left to right and carries a running summary, in place "
         "of attention. A Jamba mixes such layers with attention.",
         "Mamba|Jamba",
+    ),
+    Term(
+        "attention",
+        "The shares, adding up to one, in which a position takes information from others.",
     ),
     Term(
         "head",
@@ -111,16 +115,19 @@ def with_definitions(blocks: Sequence[Block], terms: Sequence[Term]) -> list[Blo
     """
     waiting = {term.name: term for term in terms}
 
+    def first_used(text: str) -> list[Term]:
+        used = [waiting.pop(term.name) for term in list(waiting.values()) if term.is_in(text)]
+        # Prose that puts a term in bold is defining it.
+        new = [term for term in used if f"**{term.name.lower()}**" not in text.lower()]
+        return new and new + first_used("\n".join(term.meaning for term in new))
+
     def defining(blocks: Sequence[Block], heading: str = "") -> Iterator[Block]:
         for block in blocks:
             if isinstance(block, Section):
                 yield replace(block, blocks=list(defining(block.blocks, block.title)))
                 continue
             yield block
-            text = "\n".join([heading, *_words(block)])
-            used = [waiting.pop(term.name) for term in list(waiting.values()) if term.is_in(text)]
-            # Prose that puts a term in bold is defining it.
-            if new := [term for term in used if f"**{term.name.lower()}**" not in text.lower()]:
+            if new := first_used("\n".join([heading, *_words(block)])):
                 yield Definitions(new)
 
     return list(defining(blocks))

@@ -97,6 +97,9 @@ class AutomatonChart(Chart):
     machine: Automaton
     meanings: list[Meaning]
 
+    def narrowed(self) -> None:
+        """Its states would lie on top of each other."""
+
     def draw(self, axes: "Axes") -> None:
         axes.set(xlim=(-0.04, 1), ylim=(0, 1))
         axes.axis("off")
