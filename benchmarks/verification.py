@@ -25,7 +25,7 @@ from pellucid.verification.planning import pick_checker
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NUMBERS = {"a": Slot(range(10_000), digits=4), "b": Slot(range(1000), digits=3)}
-SECONDS_EACH = 12
+SECONDS_EACH = 6
 
 
 @pellucid.task(inputs=NUMBERS, answer=range(4))
