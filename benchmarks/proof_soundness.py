@@ -1,6 +1,6 @@
 """The prover beside the complete pass, on models that are only just right or only just wrong.
 
-python benchmarks/proof_soundness.py [PAIRS FOR EACH MODEL]
+python benchmarks/proof_soundness.py
 
 A trained model is damaged along a random line, and the first failure is found by bisection. One
 copy stops short of that, and one goes past it. The prover must prove the first, and count the
@@ -20,7 +20,8 @@ import pellucid
 from pellucid import Automaton, Slot
 from pellucid.verification import proof
 
-PAIRS = int(sys.argv[1]) if sys.argv[1:] else 10
+PAIRS, LONG_PAIRS = 12, 4
+"""How many pairs are made from a model, and from one whose pass is of a million inputs."""
 SAMPLE, WATCHED, SECONDS = 10_000, 3000, 300
 
 CARRY = Automaton(0, lambda c, a, b: (c + a + b) // 10, lambda c, a, b: (c + a + b) % 10)
@@ -118,7 +119,7 @@ for index, (name, steps, model) in enumerate(MODELS):
     inputs = run.task.layout.numbered(np.arange(run.task.layout.size))
     with torch.no_grad():
         assert run.task.check(run.model, inputs).correct.all(), "training did not get it right"
-        for _ in range(PAIRS):
+        for _ in range(PAIRS if len(inputs) < 10**6 else LONG_PAIRS):
             for copied, margins in pair(run, inputs, rng):
                 counts.update(compared(run.task, copied, margins, rng))
     print(f"{name}, {len(inputs):,} inputs, {model}: {dict(counts)}", flush=True)
