@@ -105,13 +105,13 @@ class Weights {
 
 // One pass over `count` positions. Each method is a layer, and takes that layer's name in PyTorch.
 //
-// `reads(receiver, stream)` gives the stream that a part reads. The receivers are `blocks.0.ssm`,
+// `reads(receiver, stream, pass)` gives the stream that a part reads. The receivers are `blocks.0.ssm`,
 // `blocks.0.mlp`, `unembed`, and for head 3's queries, keys and values, `blocks.0.attn.3.q` and so on.
 class Pass {
   constructor(weights, count, { after = null, edits = {}, reads = (receiver, stream) => stream } = {}) {
     this.weights = weights;
     this.edits = edits;
-    this.reads = reads;
+    this.reads = (receiver, stream) => reads(receiver, stream, this);
     this.start = after?.length ?? 0;
     this.length = this.start + count;
     // What each mixer carries to the next positions.

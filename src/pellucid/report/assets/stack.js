@@ -20,7 +20,7 @@
 // `result` and Mamba's `state` are worked out only if there is an edit for them.
 //
 // With `saturate: false`, a saturating model gives its scores before the log-sigmoid.
-// With `reads: (receiver, stream) => stream`, each part can be shown a stream of its own: see `Pass`.
+// With `reads: (receiver, stream, pass) => stream`, each part can be shown a stream of its own: see `Pass`.
 class Stack {
   constructor(data) {
     this.settings = data.settings;
