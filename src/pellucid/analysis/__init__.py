@@ -3,6 +3,28 @@
 In each module, `measure` returns a value for a notebook, and `section` turns it into blocks.
 """
 
-from pellucid.analysis import ablation, attribution, grokking, lengths, one_input, patching, proof
+from pellucid.analysis import (
+    ablation,
+    attribution,
+    circuit,
+    disagreement,
+    grokking,
+    heads,
+    lengths,
+    one_input,
+    patching,
+    proof,
+)
 
-__all__ = ["ablation", "attribution", "grokking", "lengths", "one_input", "patching", "proof"]
+__all__ = [
+    "ablation",
+    "attribution",
+    "circuit",
+    "disagreement",
+    "grokking",
+    "heads",
+    "lengths",
+    "one_input",
+    "patching",
+    "proof",
+]

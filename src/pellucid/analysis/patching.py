@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from pellucid import interp
 from pellucid.analysis import samples, views
@@ -32,9 +31,6 @@ def measure(run: Run) -> Patching | None:
     if not pairs:
         return None
 
-    def mean_lead(prompts: Tensor) -> float:
-        return float(interp.logit_lens(run, prompts, pairs.metric).values[:, -1].mean())
-
     parts, effects = views.parts_of(run), dict[str, float]()
     for site in dict.fromkeys(part.site for part in parts):
         here = [part.name for part in parts if part.site == site]
@@ -43,7 +39,8 @@ def measure(run: Run) -> Patching | None:
             run, pairs.corrupted, site, pairs.metric, source=pairs.clean, over=over
         )
         effects |= dict(zip(here, swept.effect().values.flatten().tolist(), strict=True))
-    return Patching(effects, mean_lead(pairs.clean), mean_lead(pairs.corrupted), len(pairs))
+    clean, corrupted = views.leads(run, pairs)
+    return Patching(effects, float(clean.mean()), float(corrupted.mean()), len(pairs))
 
 
 def section(found: Patching) -> Section:

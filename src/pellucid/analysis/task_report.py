@@ -6,6 +6,8 @@ from typing import Any
 from pellucid.analysis import (
     ablation,
     attribution,
+    circuit,
+    disagreement,
     grokking,
     lengths,
     one_input,
@@ -28,7 +30,7 @@ from pellucid.tasks.beginnings import growing_list
 from pellucid.tasks.token_task import TokenTask
 from pellucid.verification import known_verdict
 
-_ANALYSES: tuple[Any, ...] = (lengths, grokking, attribution, patching, ablation)
+_ANALYSES: tuple[Any, ...] = (lengths, grokking, circuit, attribution, patching, ablation)
 """Each has `measure(run)`, which gives None or a value with `metrics`, and `section(value)`."""
 
 
@@ -60,6 +62,9 @@ def task_report(
             blocks.append(analysis.section(found))
             metrics |= found.metrics
     blocks.insert(0, opening(run, verdict, evaluation, measured[ablation]))
+    both = measured[patching], measured[ablation]
+    if all(both) and (disputes := disagreement.measure(*both)):
+        blocks.append(disagreement.section(disputes))
     blocks += views.weights(run)
     if verdict.proof:
         blocks.append(proof.section(verdict))

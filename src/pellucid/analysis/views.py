@@ -11,6 +11,7 @@ from pellucid.core.run import Run
 from pellucid.interp.parts import Part, blocks, parts
 from pellucid.models.stack import Stack
 from pellucid.report import Bars, Block, Heatmap, Prose, Row, Section, Stepper
+from pellucid.tasks.pairs import Pairs
 
 _LARGEST_DRAWN_VOCABULARY = 128
 
@@ -41,6 +42,15 @@ def bars(by_part: Mapping[str, float], title: str) -> Bars:
 def keyed(prefix: str, by_part: Mapping[str, float]) -> dict[str, float]:
     """As metrics, such as `patching_head_0.1`."""
     return {f"{prefix}_{part.replace(' ', '_')}": value for part, value in by_part.items()}
+
+
+def leads(run: Run, pairs: Pairs) -> tuple[Tensor, Tensor]:
+    """How far the clean answer's token leads the other's, on each clean and corrupted prompt."""
+    clean, corrupted = (
+        interp.logit_lens(run, prompts, pairs.metric).values[:, -1]
+        for prompts in (pairs.clean, pairs.corrupted)
+    )
+    return clean, corrupted
 
 
 def parts_of(run: Run) -> list[Part]:

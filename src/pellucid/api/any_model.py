@@ -17,7 +17,7 @@ from pellucid.core.files import read_tensors
 from pellucid.core.recipe import ModuleSettings
 from pellucid.core.run import EDITS, RECORD, WEIGHTS, Record, Run, set_weights
 from pellucid.core.task import Model, Task, Tokenized
-from pellucid.interp import Circuit, EditedModel, storing
+from pellucid.interp import Circuit, EdgeCircuit, EditedModel, storing
 from pellucid.models.guest import Guest, is_plain, is_plain_stack
 from pellucid.models.stack import Stack
 from pellucid.studies.choosing import StudyLike, choose, joined
@@ -64,6 +64,8 @@ def as_run(model: AnyModel, study: StudyLike | Run | None = None) -> Run:
             f"a {type(model).__name__} is not a model; give a run, or a module or function from "
             "tokens to logits"
         )
+    if isinstance(model, EdgeCircuit):
+        return _visit(model.model, _host(study, model.subject.origin), "the circuit")
     if isinstance(model, EditedModel):
         return _visit(model, _host(study, model.origin), "the edited model")
     return _visit(model, _host(study, None), "this model")

@@ -15,6 +15,7 @@ from pellucid.interp.activations import (
 )
 from pellucid.interp.circuits import composition, ov_circuit, qk_circuit
 from pellucid.interp.discovery import Circuit, find_circuit
+from pellucid.interp.edges import EdgeCircuit, find_edges, score_edges
 from pellucid.interp.edited import EditedModel
 from pellucid.interp.edits import ablate, replace, steer
 from pellucid.interp.implicit import implicit_attention
@@ -27,6 +28,7 @@ from pellucid.interp.weights import Weights
 __all__ = [
     "Activations",
     "Circuit",
+    "EdgeCircuit",
     "EditedModel",
     "Labelled",
     "Metric",
@@ -39,6 +41,7 @@ __all__ = [
     "cache",
     "composition",
     "find_circuit",
+    "find_edges",
     "implicit_attention",
     "log_probability",
     "logit",
@@ -50,6 +53,7 @@ __all__ = [
     "path_patch",
     "qk_circuit",
     "replace",
+    "score_edges",
     "sites",
     "steer",
     "top_inputs",

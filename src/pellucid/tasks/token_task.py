@@ -24,7 +24,7 @@ from pellucid.tasks.definition import Definition
 from pellucid.tasks.input_files import read_inputs
 from pellucid.tasks.layout import Layout
 from pellucid.tasks.mutation import mutate
-from pellucid.tasks.pairs import Pairs, pair_up
+from pellucid.tasks.pairs import How, Pairs, pair_up
 from pellucid.tasks.reading import Reader
 from pellucid.tasks.resizing import lacking_lengths, resized_layout
 from pellucid.tasks.scoring import Margins, lowest, require_room, write
@@ -58,6 +58,10 @@ class TokenTask(Task):
         self.ending: Sequence[str] = layout.ending
         """The words without which an answer is wrong."""
         self._searched: Split = "any"
+
+    @property
+    def has_rule(self) -> bool:
+        return self._definition is not None
 
     @property
     def definition(self) -> Definition:
@@ -167,15 +171,22 @@ class TokenTask(Task):
     def expected(self, inputs: Inputs) -> list[Any]:
         return self.layout.answer.values_at(self.definition.answers(inputs))
 
-    def pairs(self, n: int, seed: int = 0) -> Pairs:
+    def pairs(
+        self, n: int, seed: int = 0, *, vary: str | Sequence[str] | None = None, how: How = "both"
+    ) -> Pairs:
         """Clean and corrupted prompts for patching, all from the training inputs.
 
         Args:
             n: The most pairs to make.
             seed: Fixes the draws.
+            vary: What may differ, if not everything: a slot's name, a part of a list such as
+                `"table[0]"` or `"table[::2]"`, or several of these.
+            how: Whether to `"change"` a value, to `"exchange"` two, or `"both"`.
         """
+        if n < 1:
+            raise InputError(f"{n} pairs are too few; ask for at least one")
         rng = np.random.default_rng(seed)
-        return pair_up(self.splits, self.splits.draw(n, rng, "training"), rng)
+        return pair_up(self.splits, self.splits.draw(n, rng, "training"), rng, vary, how)
 
     # Training
 
