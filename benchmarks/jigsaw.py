@@ -1,4 +1,4 @@
-"""The jigsaw recipes at equal training time, scored on CIFAR-10's test batch.
+"""An encoder beside an encoder-decoder, at equal training time, scored on CIFAR-10's test batch.
 
 python benchmarks/jigsaw.py CIFAR_FOLDER [--seconds 180]
 
@@ -21,24 +21,25 @@ from pellucid.core.run import Record
 from pellucid.core.seen import Seen
 from pellucid.studies.jigsaw import STUDY
 from pellucid.studies.jigsaw.data import read_for_training
+from pellucid.studies.jigsaw.models import EncoderSettings
 from pellucid.training.trainer import Trainer
 
+# The encoder is given the encoder-decoder's depth, pictures and optimiser.
+LIKE_THE_OTHER = STUDY.recipe("encoder-decoder")
 ROWS = {
-    "default": ("default", {}),
-    "default, grey": ("default", {"task.grey": True}),
-    "plain": ("plain", {}),
-    "encoder-decoder": ("encoder-decoder", {}),
+    "encoder": ("plain", replace(LIKE_THE_OTHER, model=EncoderSettings(layers=4))),
+    "encoder-decoder": ("encoder-decoder", LIKE_THE_OTHER),
 }
 TRIAL_STEPS, TRIALS = 40, 3
 
 
 def train(row, steps, images):
     """A trained run, and the processor time that its training took."""
-    recipe, changes = ROWS[row]
-    changes = changes | {"train.steps": steps, "train.logs": 1, "train.snapshots": 0}
-    settings = STUDY.recipe(recipe).override(changes).dump()
+    name, recipe = ROWS[row]
+    changes = {"train.steps": steps, "train.logs": 1, "train.snapshots": 0}
+    settings = recipe.override(changes).dump()
     with tempfile.TemporaryDirectory() as folder:
-        run = assemble(Path(folder), Record(study="jigsaw", recipe=recipe, settings=settings))
+        run = assemble(Path(folder), Record(study="jigsaw", recipe=name, settings=settings))
         run.task.training, validation = images
         # The last step's validation is not training, so it is cut to one image.
         run.task.validation = replace(validation, images=validation.images[:1])

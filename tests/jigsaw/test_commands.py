@@ -22,11 +22,12 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_shipped_model_on_a_sample_of_the_test_batch(test_data, here):
+@pytest.mark.parametrize(("name", "least"), [("zoo:jigsaw", 0.98), ("zoo:jigsaw-plain", 0.88)])
+def test_the_shipped_model_on_a_sample_of_the_test_batch(test_data, here, name, least):
     first = (test_data / "cifar-10-batches-bin" / "test_batch.bin").read_bytes()[: 1000 * 3073]
     (here / "test_batch.bin").write_bytes(first)
-    metrics = pellucid.evaluate("zoo:jigsaw", here).metrics
-    assert min(metrics["puzzle_accuracy"], metrics["matched_puzzle_accuracy"]) >= 0.98
+    metrics = pellucid.evaluate(name, here).metrics
+    assert min(metrics["puzzle_accuracy"], metrics["matched_puzzle_accuracy"]) >= least
 
 
 def test_a_few_steps_already_learn(cli, cifar_folder, here):

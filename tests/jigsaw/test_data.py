@@ -38,8 +38,8 @@ def test_validation_comes_from_the_training_batches_and_is_not_trained_on(cifar_
     assert read_held_out(cifar_folder, 32, Seen()).source == "CIFAR-10's test_batch"
 
 
-def test_cifars_split_is_the_one_that_the_shipped_model_trained_with(cifar_folder, crops):
-    task = pellucid.load("zoo:jigsaw").task
+def test_cifars_split_at_random_is_the_one_that_stored_runs_trained_with(cifar_folder, crops):
+    task = pellucid.load("zoo:jigsaw").recipe.task.replace(split_by_content=False).build()
     task.prepare(cifar_folder)
     training, validation = task.training, task.validation
     order = np.random.default_rng(0).permutation(200)

@@ -14,13 +14,16 @@ pytestmark = pytest.mark.browser
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    return pellucid.explain("zoo:jigsaw", tmp_path_factory.mktemp("report") / "r.html").report
+    path = tmp_path_factory.mktemp("report") / "r.html"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(samples, "_CROPS_OF_EACH", 2)
+        return pellucid.explain("zoo:jigsaw-plain", path).report
 
 
 @pytest.fixture(scope="module")
 def truth():
     """The first photograph's true places, and the shipped model's attention, layer by layer."""
-    run, cache = pellucid.load("zoo:jigsaw"), Cache("*.pattern")
+    run, cache = pellucid.load("zoo:jigsaw-plain"), Cache("*.pattern")
     puzzle = run.task.shuffle(samples.photographs(32).images[:1], np.random.default_rng(0))
     with torch.no_grad():
         run.model(puzzle["patches"], tap=cache)
@@ -50,12 +53,13 @@ def values(board):
 def test_hovering_marks_one_patch_in_three_views_with_the_models_attention(
     open_page, report, truth
 ):
-    places, (first, second) = truth
+    places, layers = truth
+    first, second, *_ = layers
     page = open_page(report)
     assert page.locator(".scene").count() == 9
     scene = page.locator(".scene").first
     stay = np.eye(16)
-    accumulated = (second.mean(0) + stay) @ (first.mean(0) + stay) / 4
+    accumulated = np.linalg.multi_dot([(layer.mean(0) + stay) / 2 for layer in layers[::-1]])
     for layer, head, pattern in [
         ("0", "mean", first.mean(0)),
         ("1", "2", second[2]),
@@ -68,6 +72,20 @@ def test_hovering_marks_one_patch_in_three_views_with_the_models_attention(
         assert len(set(pictures)) == 1
         for board in scene.locator(".board").all():
             assert values(board) == pytest.approx(pattern[5], abs=1e-4)
+
+
+def test_a_model_with_no_attention_shows_its_seam_scores(open_page, tmp_path):
+    run, cache = pellucid.load("zoo:jigsaw"), Cache("neighbours")
+    puzzle = run.task.shuffle(samples.photographs(32).images[:1], np.random.default_rng(0))
+    with torch.no_grad():
+        run.model(puzzle["patches"], tap=cache)
+        block = explorer(run.task, run.model, puzzle, ["photograph"])
+    page = open_page(Report("", blocks=[block]).save(tmp_path / "page.html"))
+    chances = cache["neighbours"][0, :, 5, :-1].exp().numpy()
+    for side, expected in [("any", chances.max(0)), ("left", chances[2])]:
+        choose(page, Side=side)
+        page.get_by_role("group", name="Shuffled").locator(".cell").nth(5).hover()
+        assert values(page.locator(".board").first) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_keyboard_moves_the_mark(open_page, report, truth):

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 
 from pellucid.core.taps import Cache
-from pellucid.layers.patches import shuffle_patches
+from pellucid.layers.patches import shuffle_patches, unshuffle_patches
+from pellucid.studies.jigsaw import augment
+from pellucid.studies.jigsaw.data import ImageSet
 from pellucid.studies.jigsaw.geometry import neighbour_patches
 from pellucid.studies.jigsaw.propagation import Propagation
 from pellucid.studies.jigsaw.scoring import Attempts, match
@@ -107,3 +109,40 @@ def test_metrics_count_patches_puzzles_and_matchings():
         "puzzle_accuracy": 1 / 3,
         "matched_puzzle_accuracy": 2 / 3,
     }
+
+
+def test_the_plain_model_is_an_ordinary_transformer(untrained):
+    """PyTorch's own encoder, between one linear map of the raw patch and another."""
+    task, model = untrained("plain")
+    assert sum(p.numel() for p in model.parameters()) <= 1.3e6
+    patches = noise(task, 3)["patches"]
+    zero, basis = torch.zeros(1, 1, 192), torch.eye(192)[None]
+    bias, ones = (model.read(model.tiles(x).flatten(2))[0] for x in (zero, basis))
+    x = patches @ (ones - bias) + bias
+    for block in model.blocks:
+        layer = torch.nn.TransformerEncoderLayer(
+            64, 4, 128, 0.0, "gelu", batch_first=True, norm_first=True
+        )
+        attn = block.attn
+        layer.self_attn.in_proj_weight[:] = torch.cat(
+            [attn.W_q.weight, attn.W_k.weight, attn.W_v.weight]
+        )
+        layer.self_attn.in_proj_bias[:] = torch.cat([attn.W_q.bias, attn.W_k.bias, attn.W_v.bias])
+        layer.self_attn.out_proj = attn.W_o
+        layer.linear1, layer.linear2 = block.mlp.W_in, block.mlp.W_out
+        x = layer(x)
+    expected = model.unembed(F.layer_norm(x, (64,))).log_softmax(-1)
+    torch.testing.assert_close(model(patches), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_disguises_give_sixteen_versions_and_stop_when_told(untrained, crops):
+    rng, image = np.random.default_rng(0), crops[:1].float()
+    image[0, 0] //= 2  # Even a grey picture now has red unlike its blue.
+    versions = augment.disguise(image.expand(300, -1, -1, -1), rng).unique(dim=0)
+    assert len(versions) == 16
+
+    task, _ = untrained("plain", task__mirror=False, task__retake=0)
+    task.training = ImageSet(image, ["one"], "")
+    for progress, varied in [(0.5, True), (0.95, False)]:
+        patches, places = task.sample(20, rng, progress).values()
+        assert (len(unshuffle_patches(patches, places).unique(dim=0)) > 1) == varied

@@ -7,8 +7,18 @@ from torch import Tensor
 
 
 def mirror(images: Tensor, rng: np.random.Generator) -> Tensor:
-    flipped = torch.from_numpy(rng.random((len(images), 1, 1, 1)) < 0.5)
-    return torch.where(flipped, images.flip(-1), images)
+    return _half(images, images.flip(-1), rng)
+
+
+def disguise(images: Tensor, rng: np.random.Generator) -> Tensor:
+    """Sixteen versions of each picture, whose seams all fit as well as the original's.
+
+    A model cannot learn so many by heart, and has to compare the patches' edges instead.
+    """
+    images = _half(images, images.flip(-2), rng)  # Upside down.
+    images = _half(images, images.mT, rng)  # On its side.
+    images = _half(images, 255 - images, rng)  # As a negative.
+    return _half(images, images.flip(1), rng)  # Red for blue.
 
 
 def retake(images: Tensor, rng: np.random.Generator) -> Tensor:
@@ -31,3 +41,8 @@ def scale(images: Tensor, size: int) -> Tensor:
         return images
     shrinking = images.shape[-1] > size
     return F.interpolate(images, size, mode="bicubic", antialias=shrinking).clamp(0, 255)
+
+
+def _half(images: Tensor, changed: Tensor, rng: np.random.Generator) -> Tensor:
+    """Each image or its changed version, by the toss of a coin."""
+    return torch.where(torch.from_numpy(rng.random((len(images), 1, 1, 1)) < 0.5), changed, images)

@@ -9,35 +9,47 @@ from torch import Tensor
 from pellucid.core.results import percent
 from pellucid.core.taps import Edit, Tap
 from pellucid.report import Prose, Section, Table
-from pellucid.studies.jigsaw.models import SEAM_BIAS, Solver
+from pellucid.studies.jigsaw.solver import SEAM_BIAS, EncoderSolver, Solver
 from pellucid.studies.jigsaw.survey import Survey, survey
 from pellucid.studies.jigsaw.task import FIRST_GUESS, NEIGHBOURS, Jigsaw
 
 
 @dataclass(frozen=True)
-class Controls:
-    """Counts are of puzzles solved. Attention is what the best head gives a true neighbour."""
+class EncoderControls:
+    """Attention is the share that the best head gives a true neighbour."""
 
-    puzzles: int
-    whole: int
-    without_encoder: int
-    without_seams: int
-    without_propagation: int
+    solved_without: int
+    solved_by_guess: int
     attention: float
     attention_without_bias: float
     even_attention: float
 
+
+@dataclass(frozen=True)
+class Controls:
+    """Counts are of puzzles solved."""
+
+    puzzles: int
+    whole: int
+    without_seams: int
+    after_one_round: int
+    encoder: EncoderControls | None
+
     @property
     def metrics(self) -> dict[str, float]:
-        return {
-            "puzzle_accuracy_without_encoder": self.without_encoder / self.puzzles,
-            "puzzle_accuracy_without_seams": self.without_seams / self.puzzles,
-            "first_guess_puzzle_accuracy": self.without_propagation / self.puzzles,
-            "attention_without_bias": self.attention_without_bias,
+        counts = {
+            "puzzle_accuracy_without_seams": self.without_seams,
+            "puzzle_accuracy_after_one_round": self.after_one_round,
         }
+        attention = {}
+        if self.encoder:
+            counts["puzzle_accuracy_without_encoder"] = self.encoder.solved_without
+            counts["first_guess_puzzle_accuracy"] = self.encoder.solved_by_guess
+            attention["attention_without_bias"] = self.encoder.attention_without_bias
+        return {name: count / self.puzzles for name, count in counts.items()} | attention
 
 
-def measure(task: Jigsaw, model: Solver, images: Tensor, whole: Survey) -> Controls:
+def measure(task: Jigsaw, model: Solver | EncoderSolver, images: Tensor, whole: Survey) -> Controls:
     """Solve the puzzles again with each stage in turn replaced by one that knows nothing.
 
     Args:
@@ -53,16 +65,22 @@ def measure(task: Jigsaw, model: Solver, images: Tensor, whole: Survey) -> Contr
     def unbiased(patches: Tensor, tap: Tap) -> Tensor:
         return model(patches, tap=Edit(SEAM_BIAS, torch.zeros_like) + tap)
 
-    assert whole.first_guesses is not None
+    encoder = None
+    if whole.first_guesses:
+        encoder = EncoderControls(
+            solved_without=solved_without(FIRST_GUESS),
+            solved_by_guess=int(whole.first_guesses.solved.sum()),
+            attention=float(whole.by_side.mean(0).max()),
+            attention_without_bias=float(survey(task, unbiased, images).by_side.mean(0).max()),
+            even_attention=1 / task.count,
+        )
+    assert whole.first_rounds is not None
     return Controls(
         puzzles=len(images),
         whole=int(whole.attempts.solved.sum()),
-        without_encoder=solved_without(FIRST_GUESS),
         without_seams=solved_without(NEIGHBOURS),
-        without_propagation=int(whole.first_guesses.solved.sum()),
-        attention=float(whole.by_side.mean(0).max()),
-        attention_without_bias=float(survey(task, unbiased, images).by_side.mean(0).max()),
-        even_attention=1 / task.count,
+        after_one_round=int(whole.first_rounds.solved.sum()),
+        encoder=encoder,
     )
 
 
@@ -74,22 +92,29 @@ def section(controls: Controls) -> Section:
     """
     counts = {
         "the whole model": controls.whole,
-        "with the encoder's guess replaced by a uniform one": controls.without_encoder,
         "with the seam scores replaced by uniform ones": controls.without_seams,
-        "without belief propagation": controls.without_propagation,
+        "after only one round of belief propagation": controls.after_one_round,
     }
-    rows = [[name, count, percent(count / controls.puzzles)] for name, count in counts.items()]
     text = (
-        "This model is not a plain transformer. A **seam scorer** rates how well each two patches "
-        "fit side by side. A transformer **encoder**, which is given those ratings, guesses each "
-        "patch's place. **Belief propagation**, a fixed algorithm, then passes the guesses between "
-        f"likely neighbours until they agree. Of {controls.puzzles:,} puzzles, the whole model "
-        f"solves {controls.whole:,}, and **{controls.without_encoder:,} without the encoder**.\n\n"
-        "The seam scores are also added to the encoder's attention scores, one side to a head. "
-        f"With that bias, the best head gives a true neighbour {percent(controls.attention)} of "
-        f"its attention. Without it, the best gives **{percent(controls.attention_without_bias)}**"
-        f", where an even share is {percent(controls.even_attention)}."
+        "This model is not a plain transformer. A small network, the **seam scorer**, rates how "
+        "well each two patches fit side by side. **Belief propagation**, a fixed algorithm, then "
+        "passes guesses about places between likely neighbours, round after round, until they "
+        f"agree. Of {controls.puzzles:,} puzzles, the whole model solves {controls.whole:,}. It "
+        f"solves {controls.without_seams:,} without the seam scores, and "
+        f"{controls.after_one_round:,} after only one round."
     )
+    if encoder := controls.encoder:
+        counts["with the encoder's guess replaced by a uniform one"] = encoder.solved_without
+        counts["the encoder's guess, with no propagation"] = encoder.solved_by_guess
+        text += (
+            "\n\nBetween the two, a transformer **encoder** makes the first guess. The model "
+            f"solves **{encoder.solved_without:,} without the encoder**. The seam scores are "
+            "added to the encoder's attention scores, one side to a head. With that bias, the best "
+            f"head gives a true neighbour {percent(encoder.attention)} of its attention. Without "
+            f"it, the best gives **{percent(encoder.attention_without_bias)}**, where an even "
+            f"share is {percent(encoder.even_attention)}."
+        )
+    rows = [[name, count, percent(count / controls.puzzles)] for name, count in counts.items()]
     table = Table(["model", "puzzles solved", "share"], rows, "Nothing is trained again")
     return Section("Which part does the work", [Prose(text), table])
 

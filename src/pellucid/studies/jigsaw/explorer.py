@@ -1,4 +1,7 @@
-"""The explorer: each puzzle's original, shuffled and reassembled views, with attention on top."""
+"""The explorer: each puzzle's original, shuffled and reassembled views, with attention on top.
+
+For a model with no attention, what lies on top is the seam scorer's chance of each neighbour.
+"""
 
 from collections.abc import Sequence
 
@@ -7,7 +10,7 @@ from torch import Tensor
 
 from pellucid.core.task import Batch, Model
 from pellucid.report.grid import Cell, Grid, Grids, Mark, Overlay, Scene
-from pellucid.studies.jigsaw.geometry import place_name
+from pellucid.studies.jigsaw.geometry import SIDES, place_name
 from pellucid.studies.jigsaw.scoring import match
 from pellucid.studies.jigsaw.survey import look
 from pellucid.studies.jigsaw.task import Jigsaw
@@ -21,12 +24,14 @@ _MARKS = {
 def explorer(task: Jigsaw, model: Model, puzzles: Batch, names: Sequence[str]) -> Grids:
     seen = look(model, puzzles["patches"])
     _, layers, heads, *_ = seen.attention.shape
-    choices = {
-        "Layer": [*map(str, range(layers)), "accumulated"],
-        "Head": ["mean", *map(str, range(heads))],
-        "Placement": ["argmax", "matching"],
-        "Show": ["all", "failures"],
-    }
+    if seen.has_encoder:
+        choices = {
+            "Layer": [*map(str, range(layers)), "accumulated"],
+            "Head": ["mean", *map(str, range(heads))],
+        }
+    else:
+        choices = {"Side": ["any", *SIDES]}
+    choices |= {"Placement": ["argmax", "matching"], "Show": ["all", "failures"]}
     answers = {"argmax": seen.logits.argmax(-1), "matching": match(seen.logits)}
     scenes = []
     for index, name in enumerate(names):
@@ -63,6 +68,12 @@ def rollout(attention: Tensor) -> Tensor:
 
 
 def _overlays(attention: Tensor, choices: dict[str, list[str]]) -> list[Overlay]:
+    if "Side" in choices:
+        by_side = torch.cat([attention[0].amax(0, keepdim=True), attention[0]])
+        return [
+            Overlay(chances.numpy(), [{"Side": [side]}])
+            for side, chances in zip(choices["Side"], by_side, strict=True)
+        ]
     patterns = torch.cat([attention.mean(1, keepdim=True), attention], 1)
     patterns = torch.cat([patterns, rollout(patterns)[None]])
     return [

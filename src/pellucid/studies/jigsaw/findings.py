@@ -50,13 +50,14 @@ def neighbour_heads(survey: Survey) -> Finding:
         limit=1,
         title="Attention on the true neighbour",
         x_label="head",
+        size=(max(4.8, min(9.5, len(names) / 3)), 3.0),
         y_label="neighbour",
         caption="The mean over the patches that have a neighbour on that side.",
     )
     return Section("Which heads attend to which neighbour", [Prose(text), chart]), metrics
 
 
-def look_alikes(survey: Survey) -> Finding:
+def look_alikes(survey: Survey, has_attention: bool = True) -> Finding:
     right = survey.attempts.argmax == survey.attempts.places
     measures = (survey.confidence, right, survey.on_neighbours, survey.spread)
     rows = []
@@ -67,7 +68,9 @@ def look_alikes(survey: Survey) -> Finding:
                 [f"{low} to {high}", int(band.sum()), *map(percent, shares), f"{attended:.2f}"]
             )
     columns = ["distance", "patches", "confidence", "placed right", "attention on neighbours"]
-    table = Table([*columns, "patches attended to"], rows, "By distance to the most similar patch")
+    columns = [*columns, "patches attended to"] if has_attention else columns[:-1]
+    rows = [row[: len(columns)] for row in rows]
+    table = Table(columns, rows, "By distance to the most similar patch")
 
     alike = survey.nearest < LOOK_ALIKE
     metrics = {"look_alike_share": _mean(alike)}
@@ -80,9 +83,13 @@ def look_alikes(survey: Survey) -> Finding:
         metrics |= {"look_alike_confidence": sure[0], "distinct_confidence": sure[1]}
         text += (
             f" The model gives their likeliest place {_against(sure)} for the rest, and is right "
-            f"for {_against(placed)}. A head spreads its attention over {spread[0]:.1f} patches, "
-            f"against {spread[1]:.1f}, and the true neighbours get {_against(focus)}."
+            f"for {_against(placed)}."
         )
+        if has_attention:
+            text += (
+                f" A head spreads its attention over {spread[0]:.1f} patches, against "
+                f"{spread[1]:.1f}, and the true neighbours get {_against(focus)}."
+            )
     return Section("Near-identical patches", [Prose(text), table]), metrics
 
 

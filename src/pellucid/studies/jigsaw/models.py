@@ -1,13 +1,11 @@
-"""The three jigsaw models.
+"""The jigsaw transformers.
 
 Each maps patches `(batch, patch, value)`, with values from 0 to 1, to logits
 `(batch, patch, place)`. None is told a patch's slot, so permuting the input permutes the output.
 """
 
-from typing import Self
-
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field
 from torch import Tensor, nn
 
 from pellucid.core.errors import InputError
@@ -16,13 +14,7 @@ from pellucid.core.taps import NO_TAP, Tap
 from pellucid.layers import MLP, Block, MultiHeadAttention, Norm
 from pellucid.layers.block import RESIDUAL
 from pellucid.models.stack import MAX_PARAMETERS
-from pellucid.studies.jigsaw.geometry import SIDES
-from pellucid.studies.jigsaw.propagation import BELIEFS, Propagation
-from pellucid.studies.jigsaw.seams import SeamScorer
-from pellucid.studies.jigsaw.task import FIRST_GUESS, NEIGHBOURS, POINTER, Jigsaw
-
-SEAM_BIAS = "seam_bias"
-"""The site of what the solver adds to its encoder's attention scores."""
+from pellucid.studies.jigsaw.task import POINTER, Jigsaw
 
 # Brightness and two colour differences. The differences are small in photographs, and say much
 # about a seam, so they are magnified.
@@ -35,6 +27,11 @@ class EncoderSettings(ModelSettings):
     heads: int = Field(4, ge=1, le=64)
     d_mlp: int = Field(128, ge=1, le=8192)
     dropout: float = Field(0.0, ge=0, lt=1)
+    read_bias: float = Field(0.0, ge=0, le=100)
+    """The spread of the patch embedding's first bias; 0 for PyTorch's own, which is small.
+
+    A norm keeps only a vector's direction. Beside a large bias, that still tells its length.
+    """
 
     def build(self, task: Jigsaw) -> nn.Module:
         return Plain(self, task)
@@ -51,25 +48,6 @@ class EncoderSettings(ModelSettings):
         return Block(self.d_model, self.attention(causal), mlp, dropout=self.dropout)
 
 
-class SolverSettings(EncoderSettings):
-    seam_rows: int = Field(3, ge=1, le=64)
-    """How many rows of pixels the seam scorer reads on each side of a seam."""
-    seam_features: int = Field(48, ge=2, le=256)
-    seam_hidden: int = Field(32, ge=1, le=256)
-    rounds: int = Field(32, ge=1, le=1000)
-    """Rounds of belief propagation when solving."""
-    training_rounds: int = Field(6, ge=1, le=100)
-
-    @model_validator(mode="after")
-    def _a_head_for_each_side(self) -> Self:
-        if self.heads % len(SIDES):
-            raise ValueError("heads must be a multiple of 4, since each side gets its own")
-        return self
-
-    def build(self, task: Jigsaw) -> nn.Module:
-        return Solver(self, task)
-
-
 class DecoderSettings(EncoderSettings):
     decoder_layers: int = Field(2, ge=1, le=32)
 
@@ -81,27 +59,39 @@ class DecoderSettings(EncoderSettings):
         return super().size() + decoder
 
 
-class Encoder(nn.Module):
-    """What the three models share: a transformer encoder with no position embedding."""
+class Tiles(nn.Module):
+    """A fixed linear map of patches to `(batch, patch, channel, row, column)`.
+
+    The values are centred, and in opponent colours.
+    """
 
     colours: Tensor
+
+    def __init__(self, task: Jigsaw) -> None:
+        super().__init__()
+        self.size = task.settings.patch_size
+        colours = torch.tensor(_OPPONENT_COLOURS) if task.channels == 3 else torch.eye(1)
+        self.register_buffer("colours", colours, persistent=False)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        centred = (2 * patches - 1).unflatten(-1, (-1, self.size, self.size))
+        return torch.einsum("oc,bpcyx->bpoyx", self.colours, centred)
+
+
+class Encoder(nn.Module):
+    """What the models share: a transformer encoder with no position embedding."""
 
     def __init__(self, settings: EncoderSettings, task: Jigsaw) -> None:
         super().__init__()
         if settings.size() > MAX_PARAMETERS:
             raise InputError(f"the model would pass {MAX_PARAMETERS:,} parameters; make it smaller")
-        self.size = task.settings.patch_size
-        colours = torch.tensor(_OPPONENT_COLOURS) if task.channels == 3 else torch.eye(1)
-        self.register_buffer("colours", colours, persistent=False)
+        self.tiles = Tiles(task)
         # Not called `embed`, so that Muon trains it: pixels are too correlated for AdamW.
-        self.read = nn.Linear(task.channels * self.size**2, settings.d_model)
+        self.read = nn.Linear(task.channels * task.settings.patch_size**2, settings.d_model)
+        if settings.read_bias:
+            nn.init.normal_(self.read.bias, std=settings.read_bias)
         self.blocks = nn.ModuleList(settings.block() for _ in range(settings.layers))
         self.ln_final = Norm(settings.d_model)
-
-    def tiles(self, patches: Tensor) -> Tensor:
-        """`(batch, patch, channel, row, column)`, centred, and in opponent colours."""
-        centred = (2 * patches - 1).unflatten(-1, (-1, self.size, self.size))
-        return torch.einsum("oc,bpcyx->bpoyx", self.colours, centred)
 
     def encode(self, embedded: Tensor, tap: Tap, score_bias: Tensor | None = None) -> Tensor:
         x = tap("embed", embedded, RESIDUAL)
@@ -122,44 +112,6 @@ class Plain(Encoder):
     ) -> Tensor:
         encoded = self.encode(self.read(self.tiles(patches).flatten(2)), tap)
         return self.unembed(encoded).log_softmax(-1)
-
-
-class Solver(Encoder):
-    """Scores every seam, guesses places with an encoder, then propagates beliefs.
-
-    The seam scores also bias the encoder's attention, one side to a head, and a patch with no
-    neighbour on that side is steered to itself.
-    """
-
-    def __init__(self, settings: SolverSettings, task: Jigsaw) -> None:
-        super().__init__(settings, task)
-        self.settings = settings
-        self.seams = SeamScorer(
-            task.channels,
-            self.size,
-            settings.seam_rows,
-            settings.seam_features,
-            settings.seam_hidden,
-        )
-        self.border_embed = nn.Linear(len(SIDES), settings.d_model, bias=False)
-        self.unembed = nn.Linear(settings.d_model, task.count)
-        self.propagation = Propagation(task.across)
-
-    def forward(
-        self, patches: Tensor, *, teacher: Tensor | None = None, tap: Tap = NO_TAP
-    ) -> Tensor:
-        tiles = self.tiles(patches)
-        neighbours = tap(NEIGHBOURS, self.seams(tiles), "batch side patch neighbour")
-
-        seams, borders = neighbours[..., :-1], neighbours[..., -1]
-        bias = seams.diagonal_scatter(borders, dim1=-2, dim2=-1)
-        bias = bias.repeat(1, self.settings.heads // len(SIDES), 1, 1)
-        bias = tap(SEAM_BIAS, bias, "batch head query key")
-        x = self.read(tiles.flatten(2)) + self.border_embed(borders.exp().mT)
-        guess = tap(FIRST_GUESS, self.unembed(self.encode(x, tap, bias)).log_softmax(-1), BELIEFS)
-
-        rounds = self.settings.training_rounds if self.training else self.settings.rounds
-        return self.propagation(guess, neighbours, rounds, tap.scope("propagation"))
 
 
 class EncoderDecoder(Encoder):

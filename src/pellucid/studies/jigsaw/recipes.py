@@ -1,7 +1,8 @@
-"""The recipes. The three that are ours take about equally long."""
+"""The recipes: the seam solver, and three transformers."""
 
 from pellucid.core.recipe import Recipe, TrainSettings
-from pellucid.studies.jigsaw.models import DecoderSettings, EncoderSettings, SolverSettings
+from pellucid.studies.jigsaw.models import DecoderSettings, EncoderSettings
+from pellucid.studies.jigsaw.solver import SolverSettings
 from pellucid.studies.jigsaw.task import JigsawSettings
 
 _PUZZLES = JigsawSettings(split_by_content=True)
@@ -21,14 +22,24 @@ _MUON = TrainSettings(
 
 
 def default() -> Recipe:
-    """A seam scorer, a small encoder that it steers, and belief propagation."""
+    """A seam scorer and belief propagation, with no transformer."""
     train = _MUON.replace(steps=6000, batch_size=32)
-    return Recipe(_PUZZLES.replace(retake=0.25), SolverSettings(layers=2), train)
+    return Recipe(_PUZZLES.replace(retake=0.25), SolverSettings(layers=0), train)
 
 
 def plain() -> Recipe:
-    """A small ordinary encoder."""
-    return Recipe(_PUZZLES, EncoderSettings(layers=4), _MUON.replace(steps=7300))
+    """An ordinary encoder, deep and narrow, trained on the patches' places alone."""
+    # The last steps see pictures as they are, to learn such things as that the sky is on top.
+    puzzles = _PUZZLES.replace(retake=0.25, disguise_until=0.9)
+    train = _MUON.replace(
+        steps=14_000,
+        batch_size=128,
+        muon_lr=0.012,
+        momentum=0.9,
+        weight_decay=0.03,
+        hold=0.2,
+    )
+    return Recipe(puzzles, EncoderSettings(layers=8, read_bias=1.0), train)
 
 
 def encoder_decoder() -> Recipe:

@@ -16,22 +16,30 @@ from pellucid.core.task import Batch
 from pellucid.layers.patches import shuffle_patches
 from pellucid.report import Block, Figures, Prose, Report, Section, Table
 from pellucid.report.sections import evaluation_table, run_report
-from pellucid.studies.jigsaw import cifar, controls, findings, samples
+from pellucid.studies.jigsaw import ablation_sections, ablations, cifar, controls, findings, samples
 from pellucid.studies.jigsaw.data import ImageSet, read_images
 from pellucid.studies.jigsaw.explorer import explorer
-from pellucid.studies.jigsaw.models import Solver
+from pellucid.studies.jigsaw.models import Plain
 from pellucid.studies.jigsaw.scoring import Attempts
+from pellucid.studies.jigsaw.solver import EncoderSolver, Solver
 from pellucid.studies.jigsaw.survey import survey
 from pellucid.studies.jigsaw.task import Jigsaw
 
 MAX_IMAGES = 100
 
-_HOW_TO_EXPLORE = (
+_ATTENTION = (
     "Point at a patch to mark it in all three views and to see how much attention it gives each "
-    "other patch. Click to keep it marked, or use Tab and the arrow keys; Escape lets go. "
-    "**Accumulated** multiplies the layers' patterns, with half of each kept for the residual "
-    "connection. **Argmax** puts each patch in its likeliest place; **matching** finds the "
-    "likeliest way to use every place once."
+    "other patch. **Accumulated** multiplies the layers' patterns, with half of each kept for the "
+    "residual connection."
+)
+_SEAMS = (
+    "Point at a patch to mark it in all three views and to see the seam scorer's probability that "
+    "each other patch is its neighbour, on the chosen side."
+)
+_HOW_TO_EXPLORE = (
+    "Click to keep a patch marked, or use Tab and the arrow keys; Escape lets go. **Argmax** puts "
+    "each patch in its likeliest place; **matching** finds the likeliest way to use every place "
+    "once."
 )
 
 
@@ -57,23 +65,30 @@ def explain(
     else:
         puzzles, names, chosen = _with_some_failures(task, found, measured.attempts, images)
 
-    results = [
-        findings.neighbour_heads(measured),
-        findings.look_alikes(measured),
-        findings.failures(measured, task.across, found.names),
-    ]
-    explored = explorer(task, run.model, puzzles, names)
-    metrics = evaluation.metrics | {k: v for _, numbers in results for k, v in numbers.items()}
+    metrics = dict(evaluation.metrics)
     blocks = _headline(run, evaluation, own is None)
-    if isinstance(run.model, Solver):
+    if isinstance(run.model, Solver | EncoderSolver):
         stages = controls.measure(task, run.model, found.images, measured)
         blocks.append(controls.section(stages))
         metrics |= stages.metrics
-    blocks += [
-        Section("Explore", [Prose(f"{_HOW_TO_EXPLORE}\n\n{chosen}"), explored]),
-        *(section for section, _ in results),
-        Section("Scores", [replace(evaluation_table(evaluation), caption="")]),
-    ]
+
+    has_attention = not isinstance(run.model, Solver)
+    how = Prose(f"{_ATTENTION if has_attention else _SEAMS} {_HOW_TO_EXPLORE}\n\n{chosen}")
+    blocks.append(Section("Explore", [how, explorer(task, run.model, puzzles, names)]))
+
+    def add(finding: findings.Finding) -> None:
+        blocks.append(finding[0])
+        metrics.update(finding[1])
+
+    if has_attention:
+        add(findings.neighbour_heads(measured))
+    if isinstance(run.model, Plain):
+        ablated = ablations.measure(task, run.model, found.images)
+        blocks += ablation_sections.sections(ablated)
+        metrics |= ablation_sections.metrics(ablated)
+    add(findings.look_alikes(measured, has_attention))
+    add(findings.failures(measured, task.across, found.names))
+    blocks.append(Section("Scores", [replace(evaluation_table(evaluation), caption="")]))
     report = run_report("Image jigsaws", run, blocks, metrics)
     if own is None:
         rows = [row[1:] for row in samples.photo_credits()]

@@ -1,6 +1,7 @@
 """One pass of a model over many puzzles, keeping what the report's findings need."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,11 @@ from pellucid.core.taps import Cache
 from pellucid.core.task import Batch, Model
 from pellucid.studies.jigsaw.geometry import neighbour_patches
 from pellucid.studies.jigsaw.scoring import Attempts, match
-from pellucid.studies.jigsaw.task import FIRST_GUESS, POINTER, Jigsaw
+from pellucid.studies.jigsaw.task import FIRST_GUESS, NEIGHBOURS, POINTER, Jigsaw
+
+_PATTERNS = "blocks.*.attn.pattern"
+_FIRST_ROUND = "propagation.0.beliefs"
+_STAGES = (FIRST_GUESS, _FIRST_ROUND)
 
 
 @dataclass(frozen=True)
@@ -22,17 +27,24 @@ class Look:
     probabilities: Tensor
     """`(batch, patch, place)`. A decoder's are those with which the place points at the patch."""
     attention: Tensor
-    """The encoder's patterns: `(batch, layer, head, query, key)`."""
-    first_guess: Tensor | None
+    """The encoder's patterns: `(batch, layer, head, query, key)`.
+
+    A model with no encoder has its seam scorer's probabilities here, as a head for each side.
+    """
+    has_encoder: bool
+    stages: dict[str, Tensor]
+    """A solver's log-probabilities of places before its last round, by site."""
 
 
 def look(model: Model, patches: Tensor) -> Look:
-    cache = Cache("blocks.*.attn.pattern", FIRST_GUESS, POINTER)
+    cache = Cache(_PATTERNS, NEIGHBOURS, POINTER, *_STAGES)
     logits = model(patches, tap=cache)
-    first_guess = cache.values.pop(FIRST_GUESS, None)
-    pointer = cache.values.pop(POINTER, None)
+    pointer = cache.values.get(POINTER)
     probabilities = logits.softmax(-1) if pointer is None else pointer.exp().mT
-    return Look(logits, probabilities, torch.stack(list(cache.values.values()), 1), first_guess)
+    patterns = [value for site, value in cache.values.items() if fnmatchcase(site, _PATTERNS)]
+    attention = torch.stack(patterns or [cache[NEIGHBOURS][..., :-1].exp()], 1)
+    stages = {site: cache[site] for site in _STAGES if site in cache.values}
+    return Look(logits, probabilities, attention, bool(patterns), stages)
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,8 @@ class Survey:
 
     attempts: Attempts
     first_guesses: Attempts | None
+    first_rounds: Attempts | None
+    """After one round of belief propagation."""
     by_side: Tensor
     """`(puzzle, layer, head, side)`: the attention on the true neighbour, where there is one."""
     on_neighbours: Tensor
@@ -64,9 +78,9 @@ def survey(task: Jigsaw, model: Model, images: Tensor) -> Survey:
             parts.append(_measure(task, model, batch))
             update(len(parts) * len(parts[0]["places"]))
     whole = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-    places, guesses = whole.pop("places"), whole.pop(FIRST_GUESS, None)
-    first_guesses = None if guesses is None else Attempts(guesses, places)
-    return Survey(Attempts(whole.pop("logits"), places), first_guesses, **whole)
+    places = whole.pop("places")
+    guesses, rounds = (Attempts(whole.pop(s), places) if s in whole else None for s in _STAGES)
+    return Survey(Attempts(whole.pop("logits"), places), guesses, rounds, **whole)
 
 
 def _measure(task: Jigsaw, model: Model, batch: Batch) -> dict[str, Tensor]:
@@ -88,4 +102,4 @@ def _measure(task: Jigsaw, model: Model, batch: Batch) -> dict[str, Tensor]:
         "displaced": distances.gather(-1, owners[..., None])[..., 0],
         "contrast": 255 * patches.unflatten(-1, (task.channels, -1)).std(-1, False).mean(-1),
     }
-    return measures if seen.first_guess is None else measures | {FIRST_GUESS: seen.first_guess}
+    return measures | seen.stages

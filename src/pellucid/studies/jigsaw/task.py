@@ -52,6 +52,8 @@ class JigsawSettings(TaskSettings):
     """Flip half of the training images left to right."""
     retake: float = Field(0.0, ge=0, le=1)
     """The share of the training images that are zoomed, sharpened and recoloured."""
+    disguise_until: float = Field(0.0, ge=0, le=1)
+    """The share of the steps for which images are also turned, negated and swapped in colour."""
     neighbour_weight: float = Field(1.0, ge=0)
     """The weight of the seam scorer's own loss, in a model that has one."""
     first_guess_weight: float = Field(0.3, ge=0)
@@ -126,6 +128,8 @@ class Jigsaw(Task):
         images = self.training.images[rng.integers(len(self.training), size=n)].float()
         if self.settings.mirror:
             images = augment.mirror(images, rng)
+        if progress < self.settings.disguise_until:
+            images = augment.disguise(images, rng)
         if (retaken := torch.from_numpy(rng.random(n) < self.settings.retake)).any():
             images[retaken] = augment.retake(images[retaken], rng)
         return self.shuffle(images, rng)
@@ -137,6 +141,7 @@ class Jigsaw(Task):
         if NEIGHBOURS in inner.values:
             neighbours = neighbour_patches(places, self.across)
             loss = loss + self.settings.neighbour_weight * _surprise(inner[NEIGHBOURS], neighbours)
+        if FIRST_GUESS in inner.values:
             loss = loss + self.settings.first_guess_weight * _surprise(inner[FIRST_GUESS], places)
         return loss
 
