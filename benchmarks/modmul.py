@@ -19,12 +19,13 @@ def shown(label, action):
     return result
 
 
-def inference(data):
-    run = pellucid.load("zoo:modmul")
+def inference(name, data):
+    print(name)
+    run = pellucid.load(name)
     evaluation = shown("eval, in Python", partial(pellucid.evaluate, run, data))
     print(f"  {evaluation.metrics['correct']:.0f} of {evaluation.examples} right")
     given = ["--data", data] if data else []
-    shown("eval, as a command", partial(command, "eval", "zoo:modmul", *given))
+    shown("eval, as a command", partial(command, "eval", name, *given))
     shown("proof", partial(run.task.prove, run.model))
 
     tier = challenge.generate(4)
@@ -40,13 +41,13 @@ def inference(data):
         assert prediction.output == prediction.expected
 
 
-def training(seeds):
+def training(recipe, seeds):
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(seeds):
-            trained = pellucid.train("modmul", out=Path(folder, str(seed)), seed=seed)
+            trained = pellucid.train("modmul", recipe, out=Path(folder, str(seed)), seed=seed)
             verdict = pellucid.verify(trained)
             print(
-                f"seed {seed}: {trained.steps:,} steps, {trained.seconds:.1f} s, "
+                f"{recipe}, seed {seed}: {trained.steps:,} steps, {trained.seconds:.1f} s, "
                 f"{verdict.headline}, margin {verdict.min_margin:.2f}",
                 flush=True,
             )
@@ -55,7 +56,9 @@ def training(seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", help="without it, tiers 1 to 10 are generated")
-    parser.add_argument("--seeds", type=int, default=5, help="how many cells to train")
+    parser.add_argument("--seeds", type=int, default=3, help="cells to train for each recipe")
     arguments = parser.parse_args()
-    inference(arguments.data)
-    training(arguments.seeds)
+    for name in ("zoo:modmul", "zoo:modmul-addition"):
+        inference(name, arguments.data)
+    for recipe in ("addition", "default"):
+        training(recipe, arguments.seeds)

@@ -11,13 +11,19 @@ def shipped():
     return pellucid.load("zoo:modmul")
 
 
+@pytest.fixture(scope="session", params=["modmul", "modmul-addition"])
+def either(request):
+    """The cell that has learned a whole step, and then the one that only adds."""
+    return pellucid.load(f"zoo:{request.param}")
+
+
 @pytest.fixture(scope="session")
 def noisy(shipped):
-    """The shipped cell with Gaussian noise on every weight."""
+    """A shipped cell with Gaussian noise on every weight."""
 
     @torch.no_grad()
-    def make(scale, seed):
-        cell, generator = copy.deepcopy(shipped.model), torch.Generator().manual_seed(seed)
+    def make(scale, seed, run=shipped):
+        cell, generator = copy.deepcopy(run.model), torch.Generator().manual_seed(seed)
         for weight in cell.parameters():
             weight += scale * torch.randn(weight.shape, generator=generator)
         return cell

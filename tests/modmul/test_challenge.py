@@ -23,10 +23,10 @@ def test_another_seed_gives_other_problems_of_the_same_shape():
     assert all(gmpy2.is_prime(p) and 2**17 < p < 2**32 > max(a, b) >> 64 for a, b, p, _ in problems)
 
 
-def test_scoring_weighs_tiers_equally_and_leaves_out_tier_0():
+def test_scoring_weighs_all_ten_tiers_equally_and_leaves_out_tier_0():
     problems = [Problem(2, 3, 5, tier) for tier in [0] + [1] * 2 + [3] * 10]
     metrics = challenge.score(problems, [0] + [1, None] + [1] * 9 + [4])
-    assert metrics["overall_accuracy"] == pytest.approx(0.7)
+    assert metrics["overall_accuracy"] == pytest.approx((0.5 + 0.9) / 10)
     assert (metrics["highest_tier_above_90"], metrics["tier_0"], metrics["correct"]) == (3, 0, 10)
 
 
@@ -119,3 +119,5 @@ def test_brackets_never_change_a_number(cli, number):
 def test_eval_can_stop_at_a_tier(cli):
     scored = cli("eval", "zoo:modmul", "--tiers", 2, "--json").json
     assert (scored["examples"], scored["metrics"]["highest_tier_above_90"]) == (200, 2)
+    assert scored["metrics"]["overall_accuracy"] == 0.2  # Not 1, which would claim all ten.
+    assert "counts 0 for 8 absent tiers" in scored["source"]

@@ -54,6 +54,12 @@ def test_it_is_right_without_pellucid(entry):
     assert accuracy(entry, [*problems, challenge.Problem(3, 5, 2**16384 - 1)]) == 1
 
 
+def test_a_cell_that_only_adds_is_exported_with_its_own_loop(tmp_path):
+    entry = pellucid.export("zoo:modmul-addition", "modchallenge", tmp_path / "entry").out
+    assert accuracy(entry, challenge.generate(3)) == 1
+    assert "t = cell(t, t, 1)" in (entry / "manifest.json").read_text()
+
+
 def test_random_weights_score_at_the_floor(entry):
     rng, path = np.random.default_rng(0), entry / "weights.safetensors"
     save_file({k: rng.normal(size=w.shape).astype("f") for k, w in load_file(path).items()}, path)
@@ -71,5 +77,6 @@ def test_it_keeps_to_the_rules(entry):
     assert not any(isinstance(n, ast.Mod) for n in nodes)
     manifest = json.loads((entry / "manifest.json").read_text())
     assert (manifest["entry_class"], manifest["output_base"]) == ("model.Entry", 2)
-    assert all(word in manifest["model_description"] for word in ("3,441", "caches", "Proved"))
+    words = ("8,531", "(2x + gate", "caches", "Proved")
+    assert all(word in manifest["model_description"] for word in words)
     assert "random weights" in manifest["training_description"]

@@ -12,26 +12,31 @@ def one_draw(monkeypatch):
     monkeypatch.setattr(report, "_DRAWS", 1)
 
 
-def test_the_states_are_the_carries_of_schoolbook_addition(shipped):
-    machine, meanings = arrange(automaton.minimise(automaton.extract(shipped.model.arrays())))
+def test_the_states_are_the_carries_of_schoolbook_addition(either):
+    factor = either.task.factor
+    machine, meanings = arrange(
+        automaton.minimise(automaton.extract(either.model.arrays())), factor
+    )
     second_pass = {str(m) for m, writing in zip(meanings, machine.writing, strict=True) if writing}
-    assert {f"carry {c} in x + y" for c in "01"} <= second_pass
-    assert {f"carry {c} in x + y − p" for c in ("−1", "0", "1")} <= second_pass
-    assert str(meanings[machine.start[1]]) == "carry 0 in x + y − p"
+    total = "x + y" if factor == 1 else "2x + y"
+    assert {f"carry {c} in {total}" for c in "01"} <= second_pass
+    assert {f"carry {c} in {total} − p" for c in ("−1", "0", "1")} <= second_pass
+    first = {1: "carry 0 in x + y − p", 2: "carries 0, 0 in 2x + y − p and 2x + y − 2p"}
+    assert str(meanings[machine.start[1]]) == first[factor]
 
 
 @pytest.mark.browser
 def test_the_page(shipped, small_file, tmp_path, open_page):
-    result = pellucid.explain(shipped, tmp_path / "r.html", input="6 7 11", data=small_file)
+    result = pellucid.explain(shipped, tmp_path / "r.html", input="1006 7 11", data=small_file)
     metrics = result.metrics
     assert metrics["accuracy_with_noise_0.01"] == 1 > 0.3 > metrics["accuracy_reinitialised"]
     page = open_page(result.report)
     assert page.locator(".banner.good").inner_text().startswith("Proved: exact at every width")
-    assert page.get_by_text("Learned: one modular addition").is_visible()
+    assert page.get_by_text("Learned: one whole step").is_visible()
     assert page.get_by_text("Proved: for every modulus p of 2 or more").is_visible()
     assert page.get_by_role("img", name="The minimised automaton").is_visible()
     page.get_by_role("slider").press("End")
-    assert page.get_by_text("(9 + 0 × 7) mod 11 gives 9").is_visible()
+    assert page.get_by_text("(2 × 1 + 0 × 7) mod 11 gives 2").is_visible()
 
 
 def test_a_wrong_cell_is_reported_as_wrong(shipped, noisy, small_file):

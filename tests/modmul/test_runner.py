@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import pellucid
 from pellucid.core.taps import NO_TAP, Edit
-from pellucid.studies.modmul import automaton
+from pellucid.studies.modmul import automaton, challenge
 from pellucid.studies.modmul.challenge import Problem
 from pellucid.studies.modmul.digits import from_bits, to_bits
 from pellucid.studies.modmul.runner import Runner
@@ -30,8 +30,8 @@ def mixed_problems(seed):
 
 
 @pytest.fixture(scope="module")
-def runner(shipped):
-    return Runner(automaton.extract(shipped.model.arrays()))
+def runner(either):
+    return Runner(automaton.extract(either.model.arrays()), either.task.settings.whole_step)
 
 
 def test_the_public_benchmark(cli, shipped, test_data):
@@ -39,7 +39,7 @@ def test_the_public_benchmark(cli, shipped, test_data):
     metrics = result.json["metrics"]
     assert (metrics["correct"], result.json["examples"]) == (1100, 1100)
     assert (metrics["overall_accuracy"], metrics["highest_tier_above_90"]) == (1, 10)
-    assert shipped.parameters <= 5000
+    assert shipped.parameters < 10_000
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 2**130)] * 2, st.integers(2, 2**130)), max_size=5))
@@ -66,20 +66,23 @@ def test_a_modulus_of_16384_bits(shipped):
 
 
 @pytest.mark.parametrize(("scale", "seed"), [(0, 0), (0.08, 1), (0.15, 2), (0.3, 3), (3, 4)])
-def test_equal_to_the_network_even_when_it_is_wrong(shipped, noisy, scale, seed):
-    cell, problems = noisy(scale, seed), mixed_problems(seed)
-    direct = shipped.task.multiply(partial(cell, tap=NO_TAP), problems)
-    runner = Runner(automaton.extract(cell.arrays()))
+def test_equal_to_the_network_even_when_it_is_wrong(either, noisy, scale, seed):
+    cell, problems = noisy(scale, seed, either), mixed_problems(seed)
+    direct = either.task.multiply(partial(cell, tap=NO_TAP), problems)
+    runner = Runner(automaton.extract(cell.arrays()), either.task.settings.whole_step)
     assert run(runner, problems) == direct
     assert [run(runner, [problem])[0] for problem in problems] == direct
-    runner.tree = None
+    runner.reads_by_tree = False
+    runner.writer.covers[:] = False
     assert run(runner, problems) == direct
     if scale >= 0.15:
         assert direct != [problem.answer for problem in problems]
 
 
-def test_the_shipped_cell_takes_the_tree(runner):
-    assert runner.tree is not None
+def test_the_shipped_cells_never_walk_chunk_by_chunk(runner, monkeypatch):
+    monkeypatch.delattr(Runner, "_walk")
+    problems = challenge.generate(1) + challenge.generate(5)
+    assert run(runner, problems) == [problem.answer for problem in problems]
 
 
 def test_a_tap_reaches_the_state(shipped):
@@ -89,8 +92,9 @@ def test_a_tap_reaches_the_state(shipped):
 
 def test_one_long_operand_does_not_pad_the_others(shipped):
     problems = [Problem(a, 3, 5) for a in [*range(5000), 2**4000]]
+    runner = Runner(automaton.extract(shipped.model.arrays()), whole_step=True)
     tracemalloc.start()
-    answers = shipped.task.multiply(shipped.model, problems)
+    answers = run(runner, problems)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert answers == [problem.answer for problem in problems]

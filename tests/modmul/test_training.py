@@ -18,8 +18,8 @@ def two_tiers(monkeypatch):
     monkeypatch.setattr(challenge, "TIERS", {tier: challenge.TIERS[tier] for tier in (1, 2)})
 
 
-def test_the_default_recipe_reaches_a_proof(tmp_path):
-    trained = pellucid.train("modmul", out=tmp_path / "cell", seed=1)
+def test_the_addition_recipe_reaches_a_proof(tmp_path):
+    trained = pellucid.train("modmul", "addition", out=tmp_path / "cell", seed=1)
     assert trained.metrics["overall_accuracy"] == 1
     assert not pellucid.verify(trained).failed
 
@@ -29,11 +29,14 @@ def test_a_hopeless_attempt_restarts_and_says_so(cli, tmp_path):
     assert "restarting" in cli("train", "modmul", "--out", tmp_path / "run", *options).err
 
 
-def test_the_cell_is_shown_inputs_and_outputs_only():
-    batch = recipes.default().task.build().sample(500, np.random.default_rng(0), 0)
+@pytest.mark.parametrize(("recipe", "factor"), [("default", 2), ("addition", 1)])
+def test_the_cell_is_shown_inputs_and_outputs_only(recipe, factor):
+    batch = STUDY.recipe(recipe).task.build().sample(500, np.random.default_rng(0), 0)
     assert set(batch) == {"bits", "target", "progress"}
     x, y, p, gate = (horner.numbers_of(plane) for plane in batch["bits"].unbind(-1))
-    expected = [(x + (gate & 1) * y) % p for x, y, p, gate in zip(x, y, p, gate, strict=True)]
+    rows = list(zip(x, y, p, gate, strict=True))
+    assert all(max(x, y, 1) < p for x, y, p, _ in rows)
+    expected = [(factor * x + (gate & 1) * y) % p for x, y, p, gate in rows]
     assert horner.numbers_of(batch["target"] > 0) == expected
 
 

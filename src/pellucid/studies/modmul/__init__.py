@@ -8,6 +8,7 @@ STUDY = Study(
     summary="(a * b) mod p, by a recurrent cell that is proved exact at every width",
     recipes={
         "default": recipes.default,
+        "addition": recipes.addition,
         "tcn": recipes.tcn,
         "tcn-one-width": recipes.tcn_one_width,
         "reference": recipes.reference,

@@ -27,7 +27,9 @@ class CellSettings(ModelSettings):
 
 
 class Cell(nn.Module):
-    """Trained to give the bits of `(x + gate * y) mod p`, for `x` and `y` below `p`.
+    """Trained to give the bits of `(2x + gate * y) mod p`, for `x` and `y` below `p`.
+
+    The task decides that, and may ask for `(x + gate * y) mod p` instead.
 
     `read` scans the positions and writes nothing. `write` scans them again, starting from the
     state in which `read` ended. Nothing tells either what its state should hold.

@@ -1,4 +1,4 @@
-"""Teaching the cell one gated modular addition, from input and output bits alone."""
+"""Teaching the cell a Horner step or a modular addition, from input and output bits alone."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,26 +11,27 @@ from torch import Tensor
 from pellucid.core.recipe import TaskSettings
 from pellucid.core.task import Batch, Model
 from pellucid.core.verdict import Verdict
-from pellucid.studies.modmul import automaton, horner, proof
+from pellucid.studies.modmul import automaton, cell_examples, horner, proof
 from pellucid.studies.modmul.cell import Cell, log_likelihood
 from pellucid.studies.modmul.challenge import Problem
 from pellucid.studies.modmul.digits import from_bits, to_bits
 from pellucid.studies.modmul.runner import Runner
 from pellucid.studies.modmul.searching import SearchedTask
 
-_NEAR_SHARE = 1 / 3
-_OPEN_SHARE = 0.8
 _MONITOR_BITS = 32
-# A cell that is below this accuracy when the softening fades seldom recovers.
+# A cell that is below this accuracy so far into an attempt seldom recovers.
 _HOPEFUL = 0.9
+_ADDITION_JUDGED, _WHOLE_STEP_JUDGED = 0.5, 0.7
 # By progress: the weight of the pull towards zero, and of the push out to the margin.
 _SOFTEN = ((0.5, 0.8), (1, 0))
 _HARDEN = ((0.7, 1.0), (0, 1))
 
 
 class CellTaskSettings(TaskSettings):
+    whole_step: bool = False
+    """Learn `(2x + gate * y) mod p`, a whole Horner step, and not `(x + gate * y) mod p`."""
     max_bits: int = Field(6, ge=2, le=32)
-    """Training sees additions of every width from 2 bits up to this."""
+    """Training sees numbers of every width from 2 bits up to this."""
     softness: float = Field(0.02, ge=0)
     """A penalty on the squares of the state's pre-activations, so that none is fixed too early."""
     margin: float = Field(3.0, ge=0)
@@ -41,15 +42,21 @@ class CellTaskSettings(TaskSettings):
 
 
 class CellTask(SearchedTask):
-    covers = ("a product's last addition, from the true state",)
+    covers = ("a product's last call of the cell, from the true state",)
     search_bits = 32
 
     def __init__(self, settings: CellTaskSettings) -> None:
         self.settings = settings
+        self.factor = 2 if settings.whole_step else 1
+        """The cell is to give `(factor * x + gate * y) mod p`."""
+        self.formula = f"({'2x' if settings.whole_step else 'x'} + gate × y) mod p"
+        self.examples = (
+            cell_examples.whole_steps if settings.whole_step else cell_examples.additions
+        )
 
     def sample(self, n: int, rng: np.random.Generator, progress: float) -> Batch:
         widths = rng.integers(2, self.settings.max_bits + 1, n)
-        return _additions(widths, rng) | {"progress": torch.full((n,), progress)}
+        return self.examples(widths, rng) | {"progress": torch.full((n,), progress)}
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         assert isinstance(model, Cell)
@@ -62,8 +69,8 @@ class CellTask(SearchedTask):
         return soften + harden.mean() - fit.mean()
 
     def monitor(self, model: Model) -> dict[str, float]:
-        """With the hard state, on additions wider than any in training."""
-        batch = _additions(np.full(256, _MONITOR_BITS), np.random.default_rng(0))
+        """With the hard state, on numbers wider than any in training."""
+        batch = self.examples(np.full(256, _MONITOR_BITS), np.random.default_rng(0))
         right = ((model(batch["bits"]) > 0) == batch["target"]).all(1)
         metrics = {"addition_accuracy": float(right.float().mean())}
         if isinstance(model, Cell):
@@ -72,15 +79,14 @@ class CellTask(SearchedTask):
 
     def review(self, model: Model, progress: float) -> Literal["go on", "done", "restart"]:
         if progress < 1:
-            stuck = (
-                progress >= _SOFTEN[0][0] and self.monitor(model)["addition_accuracy"] < _HOPEFUL
-            )
+            judged = _WHOLE_STEP_JUDGED if self.settings.whole_step else _ADDITION_JUDGED
+            stuck = progress >= judged and self.monitor(model)["addition_accuracy"] < _HOPEFUL
             return "restart" if stuck else "go on"
         verdict = self.prove(model)
         return "done" if verdict and not verdict.failed else "restart"
 
     def prove(self, model: Model) -> Verdict | None:
-        return proof.prove(model.arrays()) if isinstance(model, Cell) else None
+        return proof.prove(model.arrays(), self.factor) if isinstance(model, Cell) else None
 
     def draw(self, n: int, rng: np.random.Generator) -> list[Problem]:
         moduli = rng.integers(2, 1 << rng.integers(2, self.search_bits + 1, n))
@@ -91,28 +97,16 @@ class CellTask(SearchedTask):
         return p.bit_length()
 
     def encode(self, problems: Sequence[Problem]) -> Batch:
-        rows = [((a & ~1) * b % p, b % p, p, a & 1, a * b % p) for a, b, p, _ in problems]
+        rows = [
+            ((a & ~1) // self.factor * b % p, b % p, p, a & 1, a * b % p) for a, b, p, _ in problems
+        ]
         return horner.examples(rows, self.width_for(problems[0].p))
 
     def multiply(self, model: Model, problems: Sequence[Problem]) -> list[int]:
+        whole_step = self.settings.whole_step
         if not isinstance(model, Cell):  # A tap may treat each position differently.
-            return horner.multiply(horner.two_calls(model), problems, self.width_for)
-        runner = Runner(automaton.extract(model.arrays()))
+            step = horner.one_call(model) if whole_step else horner.two_calls(model)
+            return horner.multiply(step, problems, self.width_for)
+        runner = Runner(automaton.extract(model.arrays()), whole_step)
         inputs = [(to_bits(a), to_bits(b), to_bits(p)) for a, b, p, _ in problems]
         return [from_bits(answer) for answer in runner.multiply(inputs)]
-
-
-def _additions(widths: np.ndarray, rng: np.random.Generator) -> Batch:
-    """Uniform, but for some whose sum is next to `p`, where the low bits decide the comparison."""
-    n = len(widths)
-    p = rng.integers(2, 1 << widths)
-    x, y = rng.integers(0, p), rng.integers(0, p)
-    near = (p - x + rng.integers(-2, 2, n)).clip(0, p - 1)
-    y = np.where(rng.random(n) < _NEAR_SHARE, near, y)
-    gate = (rng.random(n) < _OPEN_SHARE).astype(int)
-    positions = np.arange(widths.max())
-    *inputs, result = (v[:, None] >> positions & 1 for v in (x, y, p, (x + gate * y) % p))
-    return {
-        "bits": horner.features(*map(torch.from_numpy, (*inputs, gate))),
-        "target": torch.from_numpy(np.where(positions < widths[:, None], result, -1)),
-    }

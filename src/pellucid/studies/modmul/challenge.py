@@ -65,7 +65,7 @@ def generate(tier: int, seed: str = PUBLIC_SEED) -> list[Problem]:
 
 
 def score(problems: Sequence[Problem], answers: Sequence[int | None]) -> dict[str, float]:
-    """The challenge's metrics, over the scored tiers that are present. None counts as wrong."""
+    """The challenge's metrics. None counts as wrong, and overall a tier that is absent as 0."""
     counts = Counter(problem.tier for problem in problems)
     right = Counter(
         problem.tier
@@ -76,7 +76,7 @@ def score(problems: Sequence[Problem], answers: Sequence[int | None]) -> dict[st
     scored = {tier: share for tier, share in by_tier.items() if tier in TIERS}
     metrics: dict[str, float] = {}
     if scored:
-        metrics["overall_accuracy"] = sum(scored.values()) / len(scored)
+        metrics["overall_accuracy"] = sum(scored.values()) / len(TIERS)
         passed = [tier for tier, share in scored.items() if share >= _PASS_MARK]
         metrics["highest_tier_above_90"] = max(passed, default=0)
     metrics |= {f"tier_{tier}": share for tier, share in by_tier.items()}

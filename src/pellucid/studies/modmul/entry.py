@@ -11,8 +11,12 @@ from pellucid.studies.modmul.runner import Runner
 
 
 class Entry(ModularMultiplicationModel):
+    whole_step: bool
+    """Whether the cell has learned a whole Horner step. `export` sets it, on the last line."""
+
     def load(self, model_dir: str) -> None:
-        self.runner = Runner(extract(load_file(Path(model_dir) / "weights.safetensors")))
+        weights = load_file(Path(model_dir) / "weights.safetensors")
+        self.runner = Runner(extract(weights), self.whole_step)
 
     def preprocess_a(self, a: str) -> Bits:
         return to_bits(from_decimal(a))

@@ -1,4 +1,6 @@
-"""The proof that a cell's automaton gives `(x + gate * y) mod p` at every width.
+"""The proof that a cell's automaton gives `(factor * x + gate * y) mod p` at every width.
+
+The factor is 2 for a cell that has learned a whole Horner step, and 1 for one that only adds.
 
 The specification is an automaton too, so both can be run side by side on every input at once:
 their product has finitely many states, and a breadth-first search visits them all.
@@ -30,10 +32,15 @@ class Addition(NamedTuple):
     y: int
     p: int
     gate: int
+    factor: int
 
     @property
     def answer(self) -> int:
-        return (self.x + self.gate * self.y) % self.p
+        return (self.factor * self.x + self.gate * self.y) % self.p
+
+    def __str__(self) -> str:
+        first = self.x if self.factor == 1 else f"{self.factor} × {self.x}"
+        return f"({first} + {self.gate} × {self.y}) mod {self.p}"
 
 
 class Trace(NamedTuple):
@@ -52,26 +59,33 @@ class Joint(NamedTuple):
     """Where the first pass will end. Guessing lets both passes run at once."""
     reader: int
     writer: int
-    carries: tuple[int, int] = (0, 0)
-    """Of `x + gate * y`, and of `x + gate * y - p`, where a borrow is -1."""
-    agrees: tuple[bool, bool] = (True, True)
-    """Whether every bit written was a bit of the first sum, and of the second."""
+    carries: tuple[int, ...]
+    """Of `factor * x + gate * y - k * p`, for each `k` from 0 to the factor."""
+    agrees: tuple[bool, ...]
+    """For each of those sums, whether every bit written was one of its bits."""
     below: tuple[bool, bool] = (False, False)
     """Whether `x < p`, and whether `y < p`."""
     width: int = 0
     """The positions read, counted up to two: a modulus has at least two bits."""
 
+    @property
+    def wraps(self) -> int:
+        """At an ending, the `k` whose sum is the answer: the largest that leaves no borrow."""
+        return sum(carry >= 0 for carry in self.carries[1:])
+
 
 class Exploration:
     """A breadth-first search of the product. `seen` has a shortest input for each state."""
 
-    def __init__(self, machine: Automaton) -> None:
+    def __init__(self, machine: Automaton, factor: int) -> None:
+        self.factor = factor
         self.move, self.output = machine.move.tolist(), machine.output.tolist()
         endings = [int(s) for s in automaton.reachable(machine) if not machine.writing[s]]
-        self.seen: dict[Joint, Addition] = {
-            Joint(gate, guess, int(start), int(machine.turn[guess])): Addition(0, 0, 0, gate)
-            for (gate, start), guess in product(enumerate(machine.start), endings)
-        }
+        carries, agrees = (0,) * (factor + 1), (True,) * (factor + 1)
+        self.seen: dict[Joint, Addition] = {}
+        for (gate, start), guess in product(enumerate(machine.start.tolist()), endings):
+            first = Joint(gate, guess, start, int(machine.turn[guess]), carries, agrees)
+            self.seen[first] = Addition(0, 0, 0, gate, factor)
 
     def endings(self) -> Iterator[tuple[Joint, Addition]]:
         """Every way that a valid addition can end, narrowest first, each with an example."""
@@ -82,8 +96,8 @@ class Exploration:
                 x, y, p = symbol & 1, symbol >> 1 & 1, symbol >> 2
                 after = self._step(state, symbol, x, y, p)
                 low = self.seen[state]
-                example = Addition(
-                    low.x | x << position, low.y | y << position, low.p | p << position, low.gate
+                example = low._replace(
+                    x=low.x | x << position, y=low.y | y << position, p=low.p | p << position
                 )
                 if after not in self.seen:
                     self.seen[after] = example
@@ -94,20 +108,19 @@ class Exploration:
 
     def faults(self) -> Iterator[Addition]:
         """Additions that the automaton gets wrong, narrowest first. None exists if it is exact."""
-        # The second sum is the right one exactly when it ends without a borrow.
-        return (case for end, case in self.endings() if not end.agrees[end.carries[1] >= 0])
+        return (case for end, case in self.endings() if not end.agrees[end.wraps])
 
     def _step(self, state: Joint, symbol: int, x: int, y: int, p: int) -> Joint:
-        plain = state.carries[0] + x + state.gate * y
-        wrapped = state.carries[1] + x + state.gate * y - p
+        digit = self.factor * x + state.gate * y
+        sums = [carry + digit - k * p for k, carry in enumerate(state.carries)]
         bit = self.output[state.writer][symbol]
         return Joint(
             state.gate,
             state.guess,
             self.move[state.reader][symbol],
             self.move[state.writer][symbol],
-            (plain >> 1, wrapped >> 1),
-            (state.agrees[0] and bit == plain & 1, state.agrees[1] and bit == wrapped & 1),
+            tuple(total >> 1 for total in sums),
+            tuple(ok and bit == total & 1 for ok, total in zip(state.agrees, sums, strict=True)),
             (state.below[0] if x == p else x < p, state.below[1] if y == p else y < p),
             min(state.width + 1, 2),
         )
@@ -134,9 +147,15 @@ def _rounding(weights: Weights, name: str, inputs: Array) -> float:
     return error.max()
 
 
-def prove(weights: Weights) -> Verdict:
+def prove(weights: Weights, factor: int) -> Verdict:
+    """Prove a cell exact at every width, or find products that it gets wrong.
+
+    Args:
+        weights: The cell's, by name.
+        factor: The cell is to give `(factor * x + gate * y) mod p`.
+    """
     machine = automaton.extract(weights)
-    search = Exploration(machine)
+    search = Exploration(machine, factor)
     faults = list(islice(search.faults(), _FAULTS_TO_TRY))
     margin, rounding = margin_and_rounding(weights)
     verdict = Verdict(
@@ -149,14 +168,13 @@ def prove(weights: Weights) -> Verdict:
     )
     if faults:
         shortest = faults[0]
-        wrong = Counterexample(
-            input=shortest._asdict(), expected=shortest.answer, got=trace(machine, shortest).result
-        )
+        given = {name: getattr(shortest, name) for name in ("x", "y", "p", "gate")}
+        got = trace(machine, shortest).result
+        wrong = Counterexample(input=given, expected=shortest.answer, got=got)
         verdict.counterexamples = _wrong_products(machine, faults)[:_SHOWN] or [wrong]
         verdict.failures = len(verdict.counterexamples)
         verdict.notes.append(
-            f"A shortest wrong step: ({shortest.x} + {shortest.gate} * {shortest.y}) mod "
-            f"{shortest.p} is {wrong.expected}, but the cell gives {wrong.got}."
+            f"A shortest wrong step: {shortest} is {shortest.answer}, but the cell gives {got}."
         )
     elif not margin > SAFETY_FACTOR * rounding:
         verdict.failures = 1
@@ -172,7 +190,7 @@ def prove(weights: Weights) -> Verdict:
 
 def trace(machine: Automaton, addition: Addition) -> Trace:
     """The automaton at work, one position at a time."""
-    x, y, p, gate = addition
+    x, y, p, gate, _ = addition
     symbols = [x >> i & 1 | (y >> i & 1) << 1 | (p >> i & 1) << 2 for i in range(p.bit_length())]
 
     def walk(start: int) -> list[int]:
@@ -190,7 +208,7 @@ def _wrong_products(machine: Automaton, faults: list[Addition]) -> list[Countere
         {problem for fault in faults for problem in _products_through(fault)},
         key=lambda problem: (problem.p, problem.a + problem.b, problem.a),
     )
-    answers = Runner(machine).multiply(
+    answers = Runner(machine, whole_step=faults[0].factor == 2).multiply(
         [(to_bits(a), to_bits(b), to_bits(p)) for a, b, p, _ in problems]
     )
     return [
@@ -201,11 +219,12 @@ def _wrong_products(machine: Automaton, faults: list[Addition]) -> list[Countere
 
 
 def _products_through(fault: Addition) -> Iterator[Problem]:
-    x, y, p, gate = fault
-    if x == y and gate:
+    x, y, p, gate, factor = fault
+    if factor == 1 and x == y and gate:  # The loop's doubling.
         yield Problem(2 * x, 1, p)
-    # The last addition for a = 2k + gate and b = y starts from 2ky mod p.
-    if y and x % gmpy2.gcd(2 * y, p) == 0:
-        yield Problem(2 * int(gmpy2.divm(x, 2 * y, p)) + gate, y, p)
+    # The last call for a = 2k + gate and b = y has x = ky mod p, or twice that if it only adds.
+    stride = 2 * y // factor
+    if y and x % gmpy2.gcd(stride, p) == 0:
+        yield Problem(2 * int(gmpy2.divm(x, stride, p)) + gate, y, p)
     if x == y == 0:
         yield Problem(gate, 0, p)

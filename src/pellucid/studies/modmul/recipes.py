@@ -1,4 +1,4 @@
-"""The recipes: the provable cell, and the baselines to compare it with."""
+"""The recipes: the provable cells, and the baselines to compare it with."""
 
 from pellucid.core.recipe import Recipe, TrainSettings
 from pellucid.studies.modmul.cell import CellSettings
@@ -17,22 +17,21 @@ _MUON = TrainSettings(
     hold=0.4,
     clip=1.0,
 )
+_CELL = _MUON.replace(
+    batch_size=128, lr=0.01, muon_lr=0.05, momentum=0.9, hold=0.8, logs=12, snapshots=0
+)
 
 
 def default() -> Recipe:
-    """A small recurrent cell, trained until it is proved exact at every width."""
-    train = _MUON.replace(
-        steps=12_000,
-        attempt_steps=600,
-        batch_size=128,
-        weight_decay=0.05,
-        lr=0.01,
-        muon_lr=0.05,
-        momentum=0.9,
-        hold=0.8,
-        logs=12,
-        snapshots=0,
-    )
+    """A small recurrent cell that learns a whole Horner step, until it is proved exact."""
+    train = _CELL.replace(steps=60_000, attempt_steps=1500, weight_decay=0.15)
+    task = CellTaskSettings(whole_step=True, max_bits=8)
+    return Recipe(task, CellSettings(state_bits=5, hidden=80), train)
+
+
+def addition() -> Recipe:
+    """A smaller cell that learns only modular addition, so that the loop calls it twice a bit."""
+    train = _CELL.replace(steps=12_000, attempt_steps=600, weight_decay=0.05)
     return Recipe(CellTaskSettings(), CellSettings(), train)
 
 

@@ -20,6 +20,7 @@ from pellucid.report.sections import (
 from pellucid.studies.modmul import automaton, challenge, horner, proof
 from pellucid.studies.modmul.automaton import SYMBOLS, Automaton
 from pellucid.studies.modmul.cell import Cell
+from pellucid.studies.modmul.cell_task import CellTask
 from pellucid.studies.modmul.challenge import Problem
 from pellucid.studies.modmul.states_to_carries import AutomatonChart, Meaning, arrange, state_name
 from pellucid.studies.modmul.task import ModmulTask
@@ -41,32 +42,40 @@ def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> 
     evaluation, verdict = task.evaluate(run.model, data), known_verdict(run)
     metrics = {**evaluation.metrics, "failures": verdict.failures}
     blocks: list[Block] = [verdict_banner(verdict)]
-    if isinstance(run.model, Cell):
-        blocks.append(_claims(proved=not verdict.failed))
-    blocks.append(_tiers(evaluation))
     machine = None
-    if isinstance(run.model, Cell):
-        machine, meanings = arrange(automaton.minimise(automaton.extract(run.model.arrays())))
-        blocks.append(_automaton(machine, meanings, metrics))
+    if isinstance(task, CellTask) and isinstance(run.model, Cell):
+        smallest = automaton.minimise(automaton.extract(run.model.arrays()))
+        machine, meanings = arrange(smallest, task.factor)
+        blocks += [
+            _claims(task, proved=not verdict.failed),
+            _tiers(evaluation),
+            _automaton(task, machine, meanings, metrics),
+        ]
+    else:
+        blocks.append(_tiers(evaluation))
     blocks += [_steps(run, task, problem, machine), _damage(run, task, metrics)]
     if verdict.counterexamples or verdict.closest:
         blocks.append(verdict_section(verdict))
     return run_report("(a × b) mod p", run, blocks, metrics)
 
 
-def _claims(proved: bool) -> Section:
+def _claims(task: CellTask, proved: bool) -> Section:
+    if task.settings.whole_step:
+        what, calls = "one whole step of Horner's rule", "once, to double the total and add"
+    else:
+        what, calls = "one modular addition", "to add the total to itself, and again to add"
     learned = (
-        "**Learned: one modular addition.** The network, called the cell, is trained to give the "
-        "bits of `(x + gate × y) mod p`, where the gate is 0 or 1. It never sees a product."
+        f"**Learned: {what}.** The network, called the cell, is trained to give the bits of "
+        f"`{task.formula}`, where the gate is 0 or 1. It never sees a product."
     )
     fixed = (
         "**Written by hand: the loop that multiplies.** A total starts at 0. For each bit of an "
-        "operand, from the highest, a fixed loop calls the cell to add the total to itself, and "
-        "again to add `y` if the bit is 1. This is Horner's rule, or double-and-add."
+        f"operand, from the highest, a fixed loop calls the cell {calls} `y` if the bit is 1. "
+        "This is Horner's rule, or double-and-add."
     )
     statement = (
         "for every modulus `p` of 2 or more, however wide, every `x` and `y` below `p`, and either "
-        "gate, the cell gives `(x + gate × y) mod p`"
+        f"gate, the cell gives `{task.formula}`"
     )
     if proved:
         shown = (
@@ -101,16 +110,20 @@ def _tiers(evaluation: Evaluation) -> Section:
     return Section("Accuracy by tier", blocks)
 
 
-def _automaton(machine: Automaton, meanings: list[Meaning], metrics: dict[str, float]) -> Section:
+def _automaton(
+    task: CellTask, machine: Automaton, meanings: list[Meaning], metrics: dict[str, float]
+) -> Section:
     matched = sum(len(meaning.carries) == 1 for meaning in meanings)
     metrics |= {"states": len(meanings), "states_matching_one_carry": matched}
     summary = Prose(
-        "The cell is asked for `(x + gate × y) mod p`. It scans the bits twice, from the lowest, "
+        f"The cell is asked for `{task.formula}`. It scans the bits twice, from the lowest, "
         "and writes only the second time. With equivalent states merged, its weights are this "
         f"automaton of **{len(meanings)} states**.\n\n"
         "To find what a state means, the automaton was run beside schoolbook addition on all "
-        f"inputs. **{matched} of the states** always go with one carry of one sum, where −1 is "
-        "a borrow. Training gave no label for any of them."
+        f"inputs. **{matched} of the states** always go with one value of the carry, where a "
+        "negative one is a borrow. The first pass keeps the carries that tell how many times `p` "
+        "fits into the sum, and the second that of the sum with so many `p` taken off. "
+        "Training gave no label for any of them."
     )
     chart = AutomatonChart(
         machine,
@@ -149,7 +162,11 @@ def _steps(run: Run, task: ModmulTask, problem: Problem, machine: Automaton | No
     if machine is None and not isinstance(task, HornerTask):
         given = f"It is given the residues {a % p} and {b % p}, which were found by hand."
         return Section(title, [Prose(f"{outcome} {given}")])
-    frames = {f"Call {n} of {len(calls)}": _call(*call, machine) for n, call in enumerate(calls, 1)}
+    factor = task.factor if isinstance(task, CellTask) else 2
+    frames = {
+        f"Call {n} of {len(calls)}": _call(*call, factor, machine)
+        for n, call in enumerate(calls, 1)
+    }
     summary = Prose(
         f"{outcome} A running total starts at 0. For each bit of an operand, from the highest, the "
         f"network doubles the total and adds `y` if the bit is 1. The bits of {b} go first, with "
@@ -158,23 +175,22 @@ def _steps(run: Run, task: ModmulTask, problem: Problem, machine: Automaton | No
     return Section(title, [summary, Stepper(frames)])
 
 
-def _call(bits: Tensor, logits: Tensor, machine: Automaton | None) -> Table:
+def _call(bits: Tensor, logits: Tensor, factor: int, machine: Automaton | None) -> Table:
     """One call of the network, with the highest bit on the left."""
     x, y, p, gates = horner.numbers_of(bits[0].T)
     (got,), gate, width = horner.numbers_of(logits > 0), gates & 1, bits.shape[1]
     numbers = {"x": x, "y": y, "p": p, "written": got}
     rows = [[name, str(value), *f"{value:0{width}b}"] for name, value in numbers.items()]
-    if machine is None:
-        sum_text, answer = f"2 × {x} + {gate} × {y}", (2 * x + gate * y) % p
-    else:
-        addition = proof.Addition(x, y, p, gate)
-        sum_text, answer = f"{x} + {gate} × {y}", addition.answer
+    addition = proof.Addition(x, y, p, gate, factor)
+    if machine is not None:
         first, second, _ = proof.trace(machine, addition)
         rows[3:3] = [
             [f"{name} pass, from {state_name(start)}", "", *map(state_name, reversed(states))]
             for name, (start, *states) in (("first", first), ("second", second))
         ]
-    caption = f"({sum_text}) mod {p} gives {got}" + (f", not {answer}" if got != answer else "")
+    caption = f"{addition} gives {got}"
+    if got != addition.answer:
+        caption += f", not {addition.answer}"
     return Table(["", "value", *(f"bit {i}" for i in reversed(range(width)))], rows, caption)
 
 

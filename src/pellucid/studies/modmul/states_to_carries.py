@@ -20,30 +20,43 @@ _MOST_LABELLED = 16
 
 
 class Sum(NamedTuple):
-    """`x + gate * y - wraps * p`, one of the four sums that the specification keeps."""
+    """`factor * x + gate * y - wraps * p`, one of the sums that the specification keeps."""
 
+    factor: int
     gate: int
     wraps: int
 
     def __str__(self) -> str:
-        return "x" + " + y" * self.gate + " − p" * self.wraps
+        added = ["x" if self.factor == 1 else f"{self.factor}x", *(["y"] if self.gate else [])]
+        return " + ".join(added) + ("", " − p", " − 2p")[self.wraps]
 
     def digit(self, symbol: int) -> int:
-        return (symbol & 1) + self.gate * (symbol >> 1 & 1) - self.wraps * (symbol >> 2)
+        x, y, p = symbol & 1, symbol >> 1 & 1, symbol >> 2
+        return self.factor * x + self.gate * y - self.wraps * p
 
 
 class Meaning(NamedTuple):
-    """The carries of one sum that the specification can have while the cell is in a state."""
+    """The carries that the specification can have while the cell is in a state."""
 
-    sum: Sum | None
-    """None if the state serves several sums, or none."""
-    carries: tuple[int, ...] = ()
+    sums: tuple[Sum, ...] = ()
+    """Those that the state keeps track of. Empty if that differs by input, or if it is unused."""
+    carries: tuple[tuple[int, ...], ...] = ()
+    """Each possibility has a carry for each of the sums."""
     used: bool = True
 
+    @property
+    def labels(self) -> list[str]:
+        return [", ".join(map(signed, carries)) for carries in self.carries]
+
+    @property
+    def title(self) -> str:
+        return " and ".join(map(str, self.sums))
+
     def __str__(self) -> str:
-        if self.sum is None:
+        if not self.sums:
             return "matches no one sum" if self.used else "never used while x and y are below p"
-        return f"carry {' or '.join(map(signed, self.carries))} in {self.sum}"
+        noun = "carry" if len(self.sums) == 1 else "carries"
+        return f"{noun} {' or '.join(self.labels)} in {self.title}"
 
 
 def signed(number: int) -> str:
@@ -54,34 +67,37 @@ def state_name(state: int) -> str:
     return chr(ord("A") + state) if state < 26 else f"S{state}"
 
 
-def find_meanings(machine: Automaton) -> list[Meaning]:
+def find_meanings(machine: Automaton, factor: int) -> list[Meaning]:
     """Pair each state with what the specification holds beside it, over all inputs."""
-    search = Exploration(machine)
-    sums = defaultdict(set)
+    search = Exploration(machine, factor)
+    answers = defaultdict(set)
     for end, _ in search.endings():
-        sums[end.gate, end.guess].add(Sum(end.gate, int(end.carries[1] >= 0)))
+        answers[end.gate, end.guess].add(Sum(factor, end.gate, end.wraps))
     beside = defaultdict(set)
     for joint in search.seen:
-        beside[joint.reader].add((Sum(joint.gate, 1), joint.carries[1]))
-        for total in sums[joint.gate, joint.guess]:
-            beside[joint.writer].add((total, joint.carries[total.wraps]))
+        # The first pass has to compare with 2p only if the sum can reach it.
+        multiples = (1, 2) if factor + joint.gate == 3 else (1,)
+        compared = tuple(Sum(factor, joint.gate, k) for k in multiples)
+        beside[joint.reader].add((compared, tuple(joint.carries[k] for k in multiples)))
+        for answer in answers[joint.gate, joint.guess]:
+            beside[joint.writer].add(((answer,), (joint.carries[answer.wraps],)))
     meanings = []
     for state in range(len(machine.move)):
-        totals = {total for total, _ in beside[state]}
-        if len(totals) == 1:
-            meanings.append(Meaning(totals.pop(), tuple(sorted(c for _, c in beside[state]))))
+        tracked = {sums for sums, _ in beside[state]}
+        if len(tracked) == 1:
+            meanings.append(Meaning(tracked.pop(), tuple(sorted(c for _, c in beside[state]))))
         else:
-            meanings.append(Meaning(None, used=bool(totals)))
+            meanings.append(Meaning(used=bool(tracked)))
     return meanings
 
 
-def arrange(machine: Automaton) -> tuple[Automaton, list[Meaning]]:
+def arrange(machine: Automaton, factor: int) -> tuple[Automaton, list[Meaning]]:
     """Renumber the states by pass, then sum, then carry."""
-    meanings = find_meanings(machine)
+    meanings = find_meanings(machine, factor)
 
     def place(state: int) -> tuple:
-        total, carries, _ = meanings[state]
-        return machine.writing[state], (-total.gate, total.wraps) if total else (1, 0), carries
+        sums, carries, _ = meanings[state]
+        return machine.writing[state], (-sums[0].gate, sums[0].wraps) if sums else (1, 0), carries
 
     order = sorted(range(len(meanings)), key=place)
     number = np.argsort(order)
@@ -113,7 +129,7 @@ class AutomatonChart(Chart):
     def _draw_pass(self, axes: "Axes", writing: bool, y: float) -> dict[int, np.ndarray]:
         in_pass = np.flatnonzero(self.machine.writing == writing).tolist()
         states = [state for state in in_pass if self.meanings[state].used]
-        groups = [list(group) for _, group in groupby(states, lambda s: self.meanings[s].sum)]
+        groups = [list(group) for _, group in groupby(states, lambda s: self.meanings[s].sums)]
         spacing, places = 1 / len(states), {}
         axes.text(-0.04, y, "second pass" if writing else "first pass", rotation=90, va="center")
         for index, group in enumerate(groups):
@@ -123,12 +139,12 @@ class AutomatonChart(Chart):
                 places[state] = np.array([x, y])
                 edge = 3 if state in self.machine.start else 1.2
                 axes.plot(x, y, "o", ms=2 * _RADIUS, mfc="none", mec=colour, mew=edge)
-                carries = ",".join(map(signed, self.meanings[state].carries))
+                carries = "/".join(self.meanings[state].labels).replace(" ", "")
                 label = f"{state_name(state)}\n{carries}".strip()
                 axes.text(x, y, label, ha="center", va="center", size=8)
             middle = np.mean([places[state][0] for state in group])
-            title = self.meanings[group[0]].sum or "mixed"
-            axes.text(middle, 0.0 if writing else 0.98, str(title), ha="center", color=colour)
+            title = self.meanings[group[0]].title or "mixed"
+            axes.text(middle, 0.0 if writing else 0.98, title, ha="center", color=colour)
         return places
 
     def _draw_move(self, axes: "Axes", state: int, target: int, places: dict) -> None:
@@ -138,9 +154,9 @@ class AutomatonChart(Chart):
         height = -np.sign(length) * (0.05 if abs(target - state) == 1 else 0.14)
         bend = -2 * height * self.size[1] / (length * self.size[0])
         _arrow(axes, here, there, bend, COLOURS["muted"], "-")
-        total, moves = self.meanings[state].sum, self.machine.move[state]
-        if total and len(places) <= _MOST_LABELLED:
-            digits = sorted({total.digit(s) for s in range(SYMBOLS) if moves[s] == target})
+        sums, moves = self.meanings[state].sums, self.machine.move[state]
+        if len(sums) == 1 and len(places) <= _MOST_LABELLED:
+            digits = sorted({sums[0].digit(s) for s in range(SYMBOLS) if moves[s] == target})
             axes.text(
                 here[0] + length / 2,
                 here[1] + height + 0.022 * np.sign(height),

@@ -7,7 +7,7 @@ from pathlib import Path
 import gmpy2
 
 from pellucid.core.errors import InputError
-from pellucid.core.results import Evaluation, Prediction
+from pellucid.core.results import Evaluation, Prediction, counted
 from pellucid.core.task import Model, Task
 from pellucid.studies.modmul import challenge, reading
 from pellucid.studies.modmul.challenge import Problem
@@ -55,6 +55,9 @@ class ModmulTask(Task):
             source = f"tiers 1 to {tiers}, generated from the seed {key}"
         if wide := sum(problem.p.bit_length() > self.max_bits for problem in problems):
             source += f"; {wide:,} count as wrong for a modulus of over {self.max_bits:,} bits"
+        absent = challenge.TIERS.keys() - {problem.tier for problem in problems}
+        if 0 < len(absent) < len(challenge.TIERS):
+            source += f"; overall_accuracy counts 0 for {counted(len(absent), 'absent tier')}"
         if self.caveat:
             source += f"; {self.caveat}"
         return Evaluation.of(len(problems), source, self.score(model, problems))
