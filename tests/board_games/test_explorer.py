@@ -1,3 +1,4 @@
+import page_checks
 import pytest
 from board_games.planted import after, legal
 
@@ -71,20 +72,30 @@ def test_a_click_or_a_key_edits_a_square(page, typed_game):
         expected = [s for s, cell in enumerate(cells(page, EDITED)) if "value" in cell]
         assert marked(page, EDITED, "legal") == expected == legal(changed, 3 - mover)
         assert expected != legal(board, 3 - mover)
+    cell(page, TRUE, "f4").focus()
     page.keyboard.press("Escape")
     assert pieces(page, EDITED) == list(board)
+    assert page.evaluate("document.activeElement.dataset.square") == "f4"
     cell(page, TRUE, "e4").focus()
     page.keyboard.press("ArrowRight")
     page.keyboard.press("Enter")
     assert pieces(page, EDITED) == changed
     cell(page, TRUE, "a1").click()
-    assert "a1 cannot be edited" in page.locator(".remark").inner_text()
+    assert "a1 is empty" in page.locator(".remark").inner_text()
 
 
-def test_chess_has_white_at_the_bottom_and_fits_a_phone(open_page, chess_run, tmp_path):
-    report = board_games.explain(chess_run, input="e4 e5 Nf3", cases=20)
+def test_chess_fits_a_phone_shows_its_last_move_and_says_why_it_refuses(
+    open_page, chess_run, tmp_path
+):
+    report = board_games.explain(chess_run, input="f3 e5 g4 Qh4#", cases=20)
     page = open_page(report.save(tmp_path / "chess.html"), "dark", 390)
-    assert cell(page, TRUE, "f3").locator(".label").last.inner_text().startswith("♘")
+    assert cell(page, TRUE, "h4").locator(".label").last.inner_text().startswith("♛")
+    assert page.inner_text(".scene figcaption") == "Move 4: black played d8h4. The game is over."
+    page.get_by_role("group", name="Move", exact=True).get_by_role("button", name="3").click()
+    assert page.inner_text(".scene figcaption").endswith("Black is to move.")
+    cell(page, TRUE, "e5").click()
+    assert "still has all 16 of its pieces" in page.inner_text(".remark")
+    assert page_checks.small_text(page) == []
     a1, h8 = (cell(page, TRUE, square).bounding_box() for square in ("a1", "h8"))
     assert (a1["x"] < h8["x"], a1["y"] > h8["y"]) == (True, True)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from browsers.reader import Reader
 
+import pellucid
 from pellucid.report import Heatmap, Prose, Report, Stepper
 from pellucid.report.grid import Cell, Grid, Grids, Scene
 
@@ -130,3 +131,41 @@ def test_showing_fewer_scenes_leaves_them_in_view(reader, grids):
         for side in ("top", "bottom")
     )
     assert 0 <= top < bottom <= reader.evaluate("innerHeight")
+
+
+@pytest.fixture(scope="module")
+def othello(tmp_path_factory):
+    out = tmp_path_factory.mktemp("othello") / "page.html"
+    return pellucid.explain("zoo:othello-transformer", out).report
+
+
+def square(name):
+    return f".view:first-child [data-square={name}]"
+
+
+def game_so_far(reader):
+    return reader.find("#live-input").get_property("value")
+
+
+def test_othello_by_mouse_and_keyboard_and_back(reader, othello):
+    reader.open(othello, "#input=f5")
+    reader.click(square("d6"))
+    reader.press("ARROW_LEFT", "ARROW_UP", "ENTER")
+    assert game_so_far(reader) == "f5 d6 c5"
+    assert reader.text(".scene figcaption") == "Move 3: black played c5. White is to move."
+    reader.press("ARROW_RIGHT", "ENTER")
+    assert reader.text(".remark").startswith("d5 becomes a white disc.")
+    reader.driver.back()
+    reader.until(lambda: reader.text(".remark") == "")
+    reader.driver.back()
+    reader.until(lambda: game_so_far(reader) == "f5 d6")
+    reader.driver.forward()
+    reader.until(lambda: game_so_far(reader) == "f5 d6 c5")
+
+
+def test_othello_by_touch(reader, othello):
+    reader.open(othello, "#input=f5")
+    reader.tap(square("f6"))
+    reader.until(lambda: game_so_far(reader) == "f5 f6")
+    reader.tap(square("e5"))
+    reader.until(lambda: reader.text(".remark").startswith("e5 becomes a black disc."))

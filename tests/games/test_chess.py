@@ -109,7 +109,7 @@ def legal_after(text, without="", pawn_on=""):
     if pawn_on:
         board[0, 0] |= np.uint64(1 << chess.parse_square(pawn_on))
     legal = CHESS.legal_on(games, games.moves.shape[1] - 1, board)
-    return None if legal is None else names(np.flatnonzero(unpack(legal)))
+    return legal if isinstance(legal, str) else names(np.flatnonzero(unpack(legal)))
 
 
 def test_rights_go_with_the_pieces_that_they_rest_on():
@@ -121,11 +121,12 @@ def test_rights_go_with_the_pieces_that_they_rest_on():
     assert "e5d6" not in legal_after(en_passant, without="d5")
 
 
-def test_a_board_that_is_no_position_has_no_legal_moves():
-    assert legal_after("e4 e5", without="e1") is None
-    assert legal_after("e4 e5", without="a2", pawn_on="b1") is None
-    assert legal_after("e4 e5", without="a2", pawn_on="e5") is None
-    assert legal_after("e4 e5 Qh5 a6", without="f7") is None  # The king could be taken.
+def test_a_board_that_is_no_position_has_a_reason_in_place_of_moves():
+    assert "no king" in legal_after("e4 e5", without="e1")
+    assert "share a square" in legal_after("e4 e5", without="a2", pawn_on="b1")
+    assert "share a square" in legal_after("e4 e5", without="a2", pawn_on="e5")
+    assert "in check" in legal_after("e4 e5 Qh5 a6", without="f7")
+    assert "gives it 17" in legal_after("e4 e5", without="a7", pawn_on="a6")
     assert "a5a6" in legal_after("e4 e5", without="a2", pawn_on="a5")
 
 

@@ -110,6 +110,12 @@ class Game(ABC):
     move_names: Sequence[str]
     suffixes: tuple[str, ...]
     """How the names of its files end, for finding them in a folder."""
+    script: Path | None = None
+    """Its rules in JavaScript, with which a report's reader can play it."""
+
+    def following(self, games: Games, move: int) -> int:
+        """The side that plays after that move of the first game, which must not have ended."""
+        return 1 - int(games.movers[0, move])
 
     @abstractmethod
     def random_games(self, n: int, seed: int, length: int) -> Games:
@@ -131,10 +137,10 @@ class Game(ABC):
         """One game as a user types it, with exactly as many places as it has moves."""
 
     @abstractmethod
-    def legal_on(self, games: Games, move: int, board: Words) -> Words | None:
+    def legal_on(self, games: Games, move: int, board: Words) -> Words | str:
         """What could follow that move of the first game, if the board were this one instead.
 
-        The side to play stays the same. None if the rules have no meaning on such a board.
+        The side to play stays the same. If the rules forbid such a board, this says why.
         """
 
     @abstractmethod

@@ -44,9 +44,9 @@ class Chess(Game):
     def parse(self, text: str) -> Games:
         return records.parse(self, text)
 
-    def legal_on(self, games: Games, move: int, board: Words) -> Words | None:
+    def legal_on(self, games: Games, move: int, board: Words) -> Words | str:
         position = rules.rearranged(games.moves[0, : move + 1].tolist(), board)
-        return rules.legal_words(position) if position else None
+        return position if isinstance(position, str) else rules.legal_words(position)
 
     def destination(self, move: int) -> int:
         return rules.MOVES[move].to_square

@@ -53,8 +53,22 @@ def _after(*tokens: int) -> chess.Board:
     return board
 
 
-def rearranged(tokens: list[int], pieces: Words) -> chess.Board | None:
-    """The position after some moves, with other pieces on the board, if that is a valid one."""
+_FAULTS = (
+    (chess.STATUS_NO_WHITE_KING | chess.STATUS_NO_BLACK_KING, "a side would have no king"),
+    (
+        chess.STATUS_TOO_MANY_WHITE_PIECES | chess.STATUS_TOO_MANY_BLACK_PIECES,
+        "the other side still has all 16 of its pieces, and no game of chess gives it 17",
+    ),
+    (
+        chess.STATUS_TOO_MANY_WHITE_PAWNS | chess.STATUS_TOO_MANY_BLACK_PAWNS,
+        "the other side still has all 8 of its pawns, and no game of chess gives it 9",
+    ),
+    (chess.STATUS_OPPOSITE_CHECK, "the side that has just moved would be in check"),
+)
+
+
+def rearranged(tokens: list[int], pieces: Words) -> chess.Board | str:
+    """The position after some moves, with other pieces on the board, or why that is not valid."""
     board = _after(*tokens).copy(stack=False)
     placed = {
         square: chess.Piece(chess.PIECE_TYPES[kind], side == 0)
@@ -66,5 +80,8 @@ def rearranged(tokens: list[int], pieces: Words) -> chess.Board | None:
     board.castling_rights = board.clean_castling_rights()
     if board.status() & chess.STATUS_INVALID_EP_SQUARE:
         board.ep_square = None
-    one_a_square = len(placed) == np.bitwise_count(pieces).sum()
-    return board if one_a_square and board.is_valid() else None
+    if len(placed) != np.bitwise_count(pieces).sum():
+        return "two pieces would share a square"
+    if status := board.status():
+        return next((why for flags, why in _FAULTS if status & flags), "no game could reach it")
+    return board

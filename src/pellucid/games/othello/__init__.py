@@ -23,6 +23,7 @@ class Othello(Game):
     first_rank_on_top = True
     move_names = SQUARES
     suffixes = (".bin", ".wtb", ".pgn", ".txt", ".csv", ".tsv")
+    script = Path(__file__).with_name("rules.js")
 
     def random_games(self, n: int, seed: int = 0, length: int = MOST_MOVES) -> Games:
         if n < 0 or seed < 0:
@@ -46,9 +47,12 @@ class Othello(Game):
     def parse(self, text: str) -> Games:
         return records.parse(self, text)
 
-    def legal_on(self, games: Games, move: int, board: Words) -> Words:
+    def following(self, games: Games, move: int) -> int:
         mover = games.movers[0, move]
-        side = mover if rules.must_pass(games.boards[0, move], mover) else 1 - mover
+        return int(mover if rules.must_pass(games.boards[0, move], mover) else 1 - mover)
+
+    def legal_on(self, games: Games, move: int, board: Words) -> Words:
+        side = self.following(games, move)
         return np.array([rules.legal_moves(board[side, 0], board[1 - side, 0])], np.uint64)
 
     def destination(self, move: int) -> int:

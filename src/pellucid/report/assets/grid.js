@@ -1,7 +1,8 @@
 "use strict";
 
-// Draws the scenes that `scenesFor(chosen options)` gives, and returns a way to draw them again.
-function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
+// Draws the scenes that `scenesFor(chosen options)` gives, and returns a way to draw them again,
+// with any other options. `onChoice(name, option)` hears of each that the reader settles on.
+function showGrids(block, { choices, chosen: first, marks }, scenesFor, onChoice) {
   const chosen = new Map(Object.entries(first));
   const isChosen = ([name, options]) => options.includes(chosen.get(name));
   const suits = ({ when = [] }) =>
@@ -21,8 +22,8 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
   function drawScene(scene) {
     const figure = addElement(block.querySelector(".scenes"), "figure", "scene");
     addElement(figure, "figcaption", "", scene.title);
-    const views = addElement(figure, "div", "views");
     if ("remark" in scene) addElement(figure, "p", "remark", scene.remark);
+    const views = addElement(figure, "div", "views");
     const notes = addElement(figure, "p", "notes muted");
     notes.setAttribute("aria-live", "polite");
     const overlay = scene.overlays.find(suits);
@@ -62,7 +63,7 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
   }
 
   function drawGrid(views, scene, grid) {
-    const view = addElement(views, "div", "view");
+    const view = addElement(views, "div", grid.idle ? "view idle" : "view");
     const board = addElement(view, "div", "board");
     addElement(view, "div", "muted", grid.title);
     board.setAttribute("role", "group");
@@ -95,7 +96,7 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
     place.style.setProperty("--sharing", Math.ceil(Math.sqrt(place.children.length)));
     element.dataset.link = cell.link;
     element.setAttribute("role", "img");
-    element.setAttribute("aria-label", cell.note || cell.label || `Cell ${cell.place + 1}`);
+    element.setAttribute("aria-label", cell.note || cell.name || cell.label || `Cell ${cell.place + 1}`);
     Object.assign(element.dataset, cell.data);
     if ("picture" in cell) element.style.backgroundImage = `url(${scene.pictures[cell.picture]})`;
     addElement(element, "span", "value");
@@ -118,7 +119,18 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
     else element.dataset.value = value;
   }
 
-  function draw() {
+  function showChoice(group) {
+    const name = group.getAttribute("aria-label");
+    const index = choices[name].indexOf(chosen.get(name));
+    group.querySelectorAll("[aria-pressed]").forEach((button, other) => button.setAttribute("aria-pressed", other === index));
+    group.querySelector("output")?.replaceChildren(chosen.get(name));
+    const slider = group.querySelector("input");
+    if (slider) Object.assign(slider, { max: choices[name].length - 1, value: index, ariaValueText: chosen.get(name) });
+  }
+
+  function draw(options = {}) {
+    for (const [name, option] of Object.entries(options)) chosen.set(name, option);
+    block.querySelectorAll(".choice").forEach(showChoice);
     const shown = scenesFor(chosen).filter(suits);
     const cells = () => [...block.querySelectorAll(".board .cell")];
     const focused = cells().indexOf(document.activeElement);
@@ -140,14 +152,11 @@ function showGrids(block, { choices, chosen: first, marks }, scenesFor) {
     const name = group.getAttribute("aria-label");
     const buttons = group.querySelectorAll("button[aria-pressed]");
     const slider = group.querySelector("input");
-    const choose = (index) => {
-      chosen.set(name, choices[name][index]);
-      buttons.forEach((button, other) => button.setAttribute("aria-pressed", other === index));
-      group.querySelector("output")?.replaceChildren(chosen.get(name));
-      draw();
-    };
+    const show = (index) => draw({ [name]: choices[name][index] });
+    const choose = (index) => (onChoice ? onChoice(name, choices[name][index]) : show(index));
     buttons.forEach((button, index) => button.addEventListener("click", () => choose(index)));
-    slider?.addEventListener("input", () => choose(+slider.value));
+    slider?.addEventListener("input", () => show(+slider.value));
+    slider?.addEventListener("change", () => onChoice && choose(+slider.value));
     for (const button of group.querySelectorAll("[data-step]")) {
       button.addEventListener("click", () => {
         slider.stepUp(+button.dataset.step);

@@ -23,8 +23,10 @@ Kind = Literal["flip", "erase"]
 KINDS: tuple[Kind, ...] = ("flip", "erase")
 MOST_POSITIONS = 2
 """An edit is made at the last position, and may be made at the one before it too."""
-_LONGEST_STEP = 4.0
+LONGEST_STEP = 4.0
 """In lengths of the direction. It holds back a layer whose probe hardly answers to the step."""
+UNSEEN = "that square hardly ever holds what it would then hold, so no probe has learned to read it"
+STUCK = "the side to move would be left with no legal move"
 
 
 class Case(NamedTuple):
@@ -45,7 +47,13 @@ class Case(NamedTuple):
 
 
 def case_of(game: Game, played: Games, kind: Kind, square: int, seen: Tensor) -> Case | None:
-    """The change to one game's last board, if it has a meaning.
+    """The change to one game's last board, if it has a meaning."""
+    found = case_or_reason(game, played, kind, square, seen)
+    return None if isinstance(found, str) else found
+
+
+def case_or_reason(game: Game, played: Games, kind: Kind, square: int, seen: Tensor) -> Case | str:
+    """The change to one game's last board, or else why it has no meaning.
 
     `seen` is `(class, square)`. A probe has no direction for what it never saw on a square.
     """
@@ -53,13 +61,17 @@ def case_of(game: Game, played: Games, kind: Kind, square: int, seen: Tensor) ->
     pieces = recent.cells()[0, :, square]  # (position)
     old = np.where(pieces == pieces[-1], recent.cells(relative=True)[0, :, square], 0)
     new = other_side(old, game) if kind == "flip" else np.zeros_like(old)
-    if old[-1] == 0 or not seen[new[-1], square]:
-        return None
+    if old[-1] == 0:
+        return "the square is empty"
     board, bit = last.boards[0, 0], np.uint64(1 << square)
     changed = board & ~bit | (board[::-1] & bit if kind == "flip" else np.uint64(0))
     legal = game.legal_on(played, played.moves.shape[1] - 1, changed)
-    if legal is None or not legal.any():
-        return None
+    if isinstance(legal, str):
+        return legal
+    if not seen[new[-1], square]:
+        return UNSEEN
+    if not legal.any():
+        return STUCK
     before, after = (unpack(w)[: len(game.move_names)] for w in (last.legal_next[0, 0], legal))
     return Case(kind, square, old.tolist(), new.tolist(), before, after)
 
@@ -136,7 +148,7 @@ class Editor:
             # The probe's preference for the new class, and what one whole direction adds to it.
             reading = (x * normal).sum(-1) + change(self.probes.bias[layer])
             gap = (direction * normal).sum(-1)
-            steps = torch.where(gap > 0, push.strength - reading / gap, 0).clamp(0, _LONGEST_STEP)
+            steps = torch.where(gap > 0, push.strength - reading / gap, 0).clamp(0, LONGEST_STEP)
             lengths[layer] = steps * direction.norm(dim=-1)
             return steps[..., None] * direction
 

@@ -4,15 +4,41 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pellucid.core.results import percent
+from pellucid.core.results import Evaluation, percent
 from pellucid.games.game import SQUARES, Game
-from pellucid.report import Banner, Block, Curve, Heatmap, Prose, Row, Section, Table
+from pellucid.models.stack import StackSettings
+from pellucid.report import Banner, Block, Curve, Heatmap, Opening, Prose, Row, Section, Table
 from pellucid.studies.board_games.colours import TOLD_SIDE
 from pellucid.studies.board_games.intervention import Intervention, Outcome
 from pellucid.studies.board_games.positions import Accuracy
 from pellucid.studies.board_games.probed import WHOSE, Probed
 
 _SIZE = (4.2, 2.8)
+
+
+def opening(
+    model: StackSettings, evaluation: Evaluation, probed: Probed, found: Intervention
+) -> Opening:
+    legal, every = evaluation.metrics["legal_move_accuracy"], found.outcomes["all"]
+    right = (
+        f"{'As far as a sample shows' if legal == 1 else 'Not always'}: its first choice is a "
+        f"legal move in {percent(legal)} of the positions of {evaluation.examples:,} random games."
+    )
+    read, control = probed.best.cell_accuracy, probed.untrained.cell_accuracy
+    how = f"It is {model.described} that is given only the moves, and "
+    if 1 - read > (1 - control) / 2:
+        how += "no clear picture of the board was found inside it."
+    elif _is_followed(every):
+        how += "it works out the board inside itself and chooses its moves by that board."
+    else:
+        how += "it works out much of the board inside itself, but was not shown to rely on that."
+    evidence = (
+        f"A probe reads {percent(read)} of the squares from the numbers inside it, against "
+        f"{percent(control)} for an untrained network; and when one square is changed in those "
+        "numbers, its mean errors on the moves that this affects go from "
+        f"{every.unedited.changed:.2f} to {every.edited.changed:.2f}."
+    )
+    return Opening(right, how, evidence)
 
 
 def reading(game: Game, probed: Probed) -> Section:
@@ -154,16 +180,20 @@ def editing(found: Intervention) -> Section:
     return Section("Editing the board", [_verdict(every), Prose(method), table])
 
 
+def _is_followed(outcome: Outcome) -> bool:
+    """Whether an edit halves the errors on changed moves, and a random one does not."""
+    return outcome.edited.changed <= outcome.unedited.changed / 2 < outcome.random.changed
+
+
 def _verdict(outcome: Outcome) -> Banner:
     before, after, random = (e.changed for e in (outcome.unedited, outcome.edited, outcome.random))
-    followed = after <= before / 2 < random
     detail = (
         f"In a sample of {outcome.cases:,} cases, errors on the moves whose legality changed go "
         f"from {before:.2f} to {after:.2f}. After a random direction of the same length they are "
         f"{random:.2f}. Errors on all moves go from {outcome.unedited.moves:.2f} to "
         f"{outcome.edited.moves:.2f}."
     )
-    if followed:
+    if _is_followed(outcome):
         return Banner("The model's moves follow an edit of its board", [detail], "good")
     if after > before / 2:
         return Banner("Edits do not halve the errors on changed moves", [detail])

@@ -12,12 +12,15 @@ from pellucid.core.results import Evaluation, counted, percent
 from pellucid.core.run import Run
 from pellucid.games.game import Games
 from pellucid.interp.probes import LinearProbes
+from pellucid.models.guest import is_plain_stack
+from pellucid.models.portable import runs_in_page
+from pellucid.models.stack import StackSettings
 from pellucid.report import Block, Figures, Prose, Report, Section, Table
+from pellucid.report.live import another_input
 from pellucid.report.sections import evaluation_table, run_report
 from pellucid.studies.board_games import data as sources
-from pellucid.studies.board_games import findings
+from pellucid.studies.board_games import explorer, findings
 from pellucid.studies.board_games.comparing import on_random_games
-from pellucid.studies.board_games.explorer import MOST_EDITED, explorer
 from pellucid.studies.board_games.intervention import CASES, Intervention, intervene
 from pellucid.studies.board_games.positions import task_of
 from pellucid.studies.board_games.probed import Probed
@@ -28,11 +31,15 @@ from pellucid.studies.board_games.task import GameTask
 MOST_CASES = 10_000
 _MOST_OWN_GAMES = 2000
 
+_HOW_TO_PLAY = (
+    "The model runs in this page. Click a dot to play there, or type moves such as `f5 d6 c3` and "
+    "press Enter. The address keeps the game, so Back takes a move back."
+)
 _HOW_TO_EXPLORE = (
     "Step through the game, and point at a square to follow it across the boards. **Next move** "
     "shows the model's first choices with their probabilities, as many as there are legal moves. "
-    "Click a piece, or press Enter on it, to flip or erase it in the model's activations and see "
-    "what the model then expects; Escape undoes it."
+    "Click a piece to flip it to the other side, or erase it, in the model's activations, and see "
+    "what the model then expects; Escape undoes that. The arrow keys and Enter work too."
 )
 
 
@@ -50,13 +57,16 @@ def explain(
     found, editor = intervene(run, probed, probes, cases)
     evaluation = on_random_games(run)
 
-    length = played.moves.shape[1]
-    at = length if input else (length + 2) // 3
-    boards = explorer(task.game, run.model, played, probed, editor, found.push, at)
+    is_live = task.game.script is not None and runs_in_page(run.model)
+    explore = explorer.live if is_live else explorer.recorded
+    boards, length = explore(task, run.model, played, probed, editor, found.push), played.moves.size
+    boards.shown = length if input else (length + 2) // 3
+    how = f"{_HOW_TO_EXPLORE}\n\n{about} {_HOW_TO_PLAY if is_live else _not_live(run)}"
     blocks: list[Block] = [
+        findings.opening(_stack_settings(run), evaluation, probed, found),
         _headline(evaluation, probed, found),
         *_what_it_learned_from(run),
-        Section("Explore", [Prose(f"{_HOW_TO_EXPLORE}\n\n{about}"), boards]),
+        Section("Explore", [Prose(how), boards]),
         findings.reading(task.game, probed),
         findings.editing(found),
         Section("Legal play", [evaluation_table(evaluation)]),
@@ -66,8 +76,26 @@ def explain(
         section, measured = _on_own_games(run, own, source, probed, probes)
         blocks.append(section)
         metrics |= {f"data_{name}": value for name, value in measured.items()}
-    title = f"The board inside a model of {task.game.name}"
-    return run_report(title, run, blocks, metrics)
+    return run_report(_title(run), run, blocks, metrics)
+
+
+def _stack_settings(run: Run) -> StackSettings:
+    assert isinstance(run.recipe.model, StackSettings)
+    return run.recipe.model
+
+
+def _title(run: Run) -> str:
+    task, model = task_of(run), _stack_settings(run)
+    title = f"The {task.game.name} board inside {model.described}"
+    is_told_less = task.settings.target == "next" and not run.record.imported_from
+    return f"{title}, taught only the moves played" if is_told_less else title
+
+
+def _not_live(run: Run) -> str:
+    if task_of(run).game.script is None:
+        return another_input(run, f"the page does not have the rules of {task_of(run).game.name}")
+    is_stack = is_plain_stack(run.model)
+    return another_input(run, "it is too large" if is_stack else "it is not a plain stack")
 
 
 def _own_games(task: GameTask, path: Path) -> tuple[Games, str]:
@@ -89,15 +117,14 @@ def _to_explore(task: GameTask, text: str | None, own: Games | None) -> tuple[Ga
     elif own:
         game, about = own[:1], "This is the first game in `--data`."
     else:
-        game = task.game.random_games(1, sources.EXPLORER_SEED, task.context)
-        about = "This is a random game; give your own with `--input`."
-    if not (length := int(game.live.sum())):
+        game = task.game.random_games(1, sources.EXPLORER_SEED, task.context + 1)
+        about = "This is a random game."
+    if not game.live.any():
         raise InputError("no move can follow any of this game's; give a game with some moves")
-    if length > task.context:
+    if game.live.sum() > task.context:
         about += f" The model reads only its first {task.context} moves."
-    if min(length, task.context) > MOST_EDITED:
-        about += f" Only the last {MOST_EDITED} positions can be edited."
-    return game[:, : min(length, task.context)], about
+    # One move past those that are read, so that the last move of a whole game shows.
+    return game[:, : min(int((game.movers >= 0).sum()), task.context + 1)], about
 
 
 def _headline(evaluation: Evaluation, probed: Probed, found: Intervention) -> Figures:
