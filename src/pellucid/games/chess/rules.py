@@ -53,20 +53,6 @@ def _after(*tokens: int) -> chess.Board:
     return board
 
 
-_FAULTS = (
-    (chess.STATUS_NO_WHITE_KING | chess.STATUS_NO_BLACK_KING, "a side would have no king"),
-    (
-        chess.STATUS_TOO_MANY_WHITE_PIECES | chess.STATUS_TOO_MANY_BLACK_PIECES,
-        "the other side still has all 16 of its pieces, and no game of chess gives it 17",
-    ),
-    (
-        chess.STATUS_TOO_MANY_WHITE_PAWNS | chess.STATUS_TOO_MANY_BLACK_PAWNS,
-        "the other side still has all 8 of its pawns, and no game of chess gives it 9",
-    ),
-    (chess.STATUS_OPPOSITE_CHECK, "the side that has just moved would be in check"),
-)
-
-
 def rearranged(tokens: list[int], pieces: Words) -> chess.Board | str:
     """The position after some moves, with other pieces on the board, or why that is not valid."""
     board = _after(*tokens).copy(stack=False)
@@ -82,6 +68,18 @@ def rearranged(tokens: list[int], pieces: Words) -> chess.Board | str:
         board.ep_square = None
     if len(placed) != np.bitwise_count(pieces).sum():
         return "two pieces would share a square"
-    if status := board.status():
-        return next((why for flags, why in _FAULTS if status & flags), "no game could reach it")
-    return board
+    return board if board.is_valid() else _fault(board)
+
+
+def _fault(board: chess.Board) -> str:
+    if not all(board.pieces(chess.KING, colour) for colour in chess.COLORS):
+        return "a side would have no king"
+    for colour in chess.COLORS:
+        side = chess.COLOR_NAMES[colour]
+        if chess.popcount(board.occupied_co[colour]) > 16:
+            return f"{side} still has all 16 of its pieces, and no game of chess gives it 17"
+        if len(board.pieces(chess.PAWN, colour)) > 8:
+            return f"{side} still has all 8 of its pawns, and no game of chess gives it 9"
+    if board.was_into_check():
+        return "the side that has just moved would be in check"
+    return "no game of chess could lead to that position"
