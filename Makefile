@@ -16,7 +16,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 # `make bench ONLY=mamba` runs one. `make bench CIFAR=FOLDER` adds the jigsaw's, which needs data.
-ONLY ?= max_of_list verification proof_speed mechanism modmul transformer mamba patching importing judge games sweep everything
+ONLY ?= max_of_list verification proof_speed decompile modmul transformer mamba patching importing judge games sweep everything
 bench: .venv/dev.installed .venv/bench.installed
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit; done
 	$(if $(CIFAR),$(BIN)/python benchmarks/jigsaw.py $(CIFAR))

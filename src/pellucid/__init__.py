@@ -22,4 +22,14 @@ def __dir__() -> list[str]:
     return [*import_module("pellucid.api").__all__, *_PACKAGES]
 
 
-_PACKAGES = ("analysis", "core", "games", "interp", "layers", "models", "report", "studies")
+_PACKAGES = (
+    "analysis",
+    "core",
+    "games",
+    "interp",
+    "layers",
+    "models",
+    "programs",
+    "report",
+    "studies",
+)

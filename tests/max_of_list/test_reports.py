@@ -8,7 +8,8 @@ from pellucid.core.taps import Cache
 def test_the_two_digit_report_finds_the_mechanism(tmp_path):
     explained = pellucid.explain("zoo:max-2digit", tmp_path / "r.html")
     assert explained.metrics["faithfulness"] >= 0.99
-    assert explained.metrics["reduced_parameters"] <= 3571
+    assert explained.metrics["reduced_parameters"] <= 600
+    assert explained.metrics["interchange_agreement"] >= 0.85
     page = explained.report.read_text(encoding="utf-8")
     for words in ("right on all 10,000,000,000", "divide the work", "are joined", "one layer"):
         assert words in page
@@ -35,7 +36,7 @@ def test_an_untrained_model_has_no_mechanism_and_a_failure_to_look_at(tmp_path, 
     explained = pellucid.explain(run)
     assert explained.metrics["mechanism_found"] == 0
     page = explained.report.read_text(encoding="utf-8")
-    assert "No mechanism was found" in page
+    assert "No short program was found" in page
     assert "Inside the worst failure" in page
 
 

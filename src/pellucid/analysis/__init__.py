@@ -13,6 +13,7 @@ from pellucid.analysis import (
     lengths,
     one_input,
     patching,
+    program,
     proof,
 )
 
@@ -26,5 +27,6 @@ __all__ = [
     "lengths",
     "one_input",
     "patching",
+    "program",
     "proof",
 ]

@@ -12,6 +12,7 @@ from pellucid.analysis import (
     lengths,
     one_input,
     patching,
+    program,
     proof,
     samples,
     views,
@@ -47,6 +48,7 @@ def task_report(
     example: Any,
     own_sections: Sequence[Block] = (),
     own_metrics: Mapping[str, float] | None = None,
+    decompiled: program.Decompilation | None = None,
 ) -> Report:
     """What every task's report has, with any sections and metrics of a study's own."""
     task = samples.task_of(run)
@@ -55,7 +57,9 @@ def task_report(
     metrics = {"failures": verdict.failures, "checked": verdict.checked, **evaluation.metrics}
     described = _the_task(task, evaluation, run.record.imported_from is not None)
     blocks = [verdict_banner(verdict), described, one_input.section(inside)]
-    blocks += own_sections
+    decompiled = decompiled or program.measure(run, example)
+    metrics |= decompiled.metrics
+    blocks += [program.section(decompiled), *own_sections]
     measured = {analysis: analysis.measure(run) for analysis in _ANALYSES}
     for analysis, found in measured.items():
         if found:

@@ -4,6 +4,7 @@ from pellucid.api.any_model import load_edited
 from pellucid.api.catalogue import catalogue
 from pellucid.api.check import check
 from pellucid.api.compare import compare
+from pellucid.api.decompile import decompile
 from pellucid.api.demo import demo
 from pellucid.api.evaluate import evaluate
 from pellucid.api.explain import explain
@@ -34,6 +35,7 @@ __all__ = [
     "catalogue",
     "check",
     "compare",
+    "decompile",
     "demo",
     "evaluate",
     "explain",

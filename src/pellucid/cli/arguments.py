@@ -157,6 +157,11 @@ def _parser() -> _Parser:
     add = command("probe", "probe", "read a game's board from each layer", "options")
     run_arguments(add)
 
+    add = command("decompile", "decompile", "write a short program that predicts a model")
+    run_arguments(add)
+    add("--out", metavar="FILE", required=True, help="the program, a .py file")
+    add("--quick", action="store_true", help="search for seconds, not for a minute or so")
+
     add = command("explain", "explain", "write a report on how a model works", "options")
     run_arguments(add)
     add("--out", metavar="FILE", help="default: report.html in the run folder")

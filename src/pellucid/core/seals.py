@@ -1,8 +1,8 @@
 """Telling Pellucid's reports and tables from users' files of the same name.
 
 Each is written with a seal: a digest of what it holds. A file whose seal is missing or broken was
-made or edited by someone else, and is never replaced. A page ends with its seal, which so travels
-with it. A CSV or PDF file has no room for a comment, and its seal is a hidden file beside it.
+made or edited by someone else, and is never replaced. A page or a program ends with its seal, which
+so travels with it. A CSV or PDF file has no room for one, and its seal is a hidden file beside it.
 """
 
 import hashlib
@@ -12,7 +12,8 @@ from pathlib import Path
 from pellucid.core import files
 from pellucid.core.progress import say
 
-_MARK = b"\n<!-- Written by Pellucid: "
+_PAGE_MARKS = b"\n<!-- Written by Pellucid: ", b" -->\n"
+_PROGRAM_MARKS = b"\n# Written by Pellucid: ", b"\n"
 
 _OPENINGS = (
     b'<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n<meta name="viewport" '
@@ -25,7 +26,7 @@ _OPENINGS = (
 
 
 def write_sealed(path: Path, text: str | bytes) -> None:
-    """Write a page, CSV or PDF. If the user has a file at `path`, it is kept under another name.
+    """Write a page, program, CSV or PDF. A file of the user's at `path` gets another name.
 
     That happens only to a path that the user named: `own_path` gives any other.
     """
@@ -38,9 +39,9 @@ def write_sealed(path: Path, text: str | bytes) -> None:
     if beside := _seal_file(path):
         beside.unlink(missing_ok=True)  # So that a kill cannot leave a table with the wrong seal.
         files.write_bytes(path, content)
-        files.write_bytes(beside, _seal(content))
+        files.write_bytes(beside, _seal(path, content))
     else:
-        files.write_bytes(path, content + _seal(content))
+        files.write_bytes(path, content + _seal(path, content))
 
 
 def is_ours(path: Path) -> bool:
@@ -50,10 +51,10 @@ def is_ours(path: Path) -> bool:
     sealed = path.read_bytes()
     if (beside := _seal_file(path)) and beside.is_file():
         sealed += beside.read_bytes()
-    content, mark, rest = sealed.rpartition(_MARK)
+    content, mark, rest = sealed.rpartition(_marks(path)[0])
     if not mark:
         return sealed.replace(b"\r\n", b"\n").startswith(_OPENINGS)
-    return mark + rest == _seal(content)
+    return mark + rest == _seal(path, content)
 
 
 def own_path(usual: Path) -> Path:
@@ -63,8 +64,14 @@ def own_path(usual: Path) -> Path:
     )
 
 
-def _seal(content: bytes) -> bytes:
-    return _MARK + hashlib.sha256(content).hexdigest().encode() + b" -->\n"
+def _marks(path: Path) -> tuple[bytes, bytes]:
+    """What stands before and after a seal's digest, to make it a comment."""
+    return _PROGRAM_MARKS if path.suffix == ".py" else _PAGE_MARKS
+
+
+def _seal(path: Path, content: bytes) -> bytes:
+    before, after = _marks(path)
+    return before + hashlib.sha256(content).hexdigest().encode() + after
 
 
 def _seal_file(path: Path) -> Path | None:

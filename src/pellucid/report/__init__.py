@@ -1,6 +1,16 @@
 """A report is data: typed blocks, which one renderer writes as one self-contained HTML file."""
 
-from pellucid.report.blocks import Banner, Figures, Opening, Prose, Row, Section, Stepper, Table
+from pellucid.report.blocks import (
+    Banner,
+    Code,
+    Figures,
+    Opening,
+    Prose,
+    Row,
+    Section,
+    Stepper,
+    Table,
+)
 from pellucid.report.charts import Bars, Curve, Heatmap
 from pellucid.report.drawing import Chart
 from pellucid.report.figures import save_figures
@@ -11,6 +21,7 @@ __all__ = [
     "Bars",
     "Block",
     "Chart",
+    "Code",
     "Curve",
     "Figures",
     "Heatmap",

@@ -23,6 +23,14 @@ class Prose(Block):
 
 
 @dataclass(repr=False)
+class Code(Block):
+    """Python, shown as text."""
+
+    text: str
+    template = "code.html"
+
+
+@dataclass(repr=False)
 class Banner(Block):
     """A finding that the reader must not miss."""
 

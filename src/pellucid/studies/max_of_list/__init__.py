@@ -1,7 +1,7 @@
 """Max of a list: attention-only transformers that pick the largest of five numbers."""
 
+from pellucid.programs.decompiling import PROGRAM
 from pellucid.studies.max_of_list import checkpoints, recipes
-from pellucid.studies.max_of_list.mechanism.stored import RULES
 from pellucid.studies.max_of_list.report import explain
 from pellucid.studies.study import Study
 
@@ -10,7 +10,7 @@ ONE_DIGIT = Study(
     recipes={"default": recipes.one_digit_default, "reference": recipes.one_digit_reference},
     explain=explain,
     exports={"puzzle": checkpoints.write},
-    shipped_results=(RULES,),
+    shipped_results=(PROGRAM,),
 )
 
 TWO_DIGIT = Study(
@@ -22,5 +22,5 @@ TWO_DIGIT = Study(
     },
     explain=explain,
     exports={"puzzle": checkpoints.write},
-    shipped_results=(RULES,),
+    shipped_results=(PROGRAM,),
 )

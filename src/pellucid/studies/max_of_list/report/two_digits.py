@@ -14,11 +14,17 @@ from pellucid.core.taps import Cache, Edit
 from pellucid.core.task import Model
 from pellucid.report import Block, Curve, Prose, Row, Section, Table
 from pellucid.studies.max_of_list import recipes
-from pellucid.studies.max_of_list.mechanism.rule_to_text import ROLE_NAMES
 from pellucid.studies.max_of_list.task import MaxTask
 
 _SAMPLE = 1000
 _CONTROL = ZOO / "max-2digit-one-layer"
+ROLE_NAMES = {
+    "tens": "the tens digits",
+    "ones": "the ones digits",
+    "SEP": "the separators",
+    "answer": "the answer's first digit",
+    "ANS": "ANS",
+}
 
 
 @dataclass(frozen=True)

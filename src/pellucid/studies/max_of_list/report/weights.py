@@ -4,32 +4,35 @@ import copy
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pellucid import interp
 from pellucid.core.results import percent
 from pellucid.core.run import Run
+from pellucid.models.stack import StackSettings
 from pellucid.report import Heatmap, Prose, Section, Table
-from pellucid.studies.max_of_list.mechanism import Mechanism
-from pellucid.studies.max_of_list.mechanism.rules import DIGITS
 from pellucid.studies.max_of_list.task import ANS, VOCABULARY, MaxTask
 
 _KEPT = 0.999
+_DIGITS, _SAMPLE = 10, 2048
 
 
-def sections(run: Run, task: MaxTask, mechanism: Mechanism) -> list[Section]:
-    weights = interp.Weights(run)
-    if "blocks.1.attn.W_Q" in weights:
+def sections(run: Run, task: MaxTask) -> list[Section]:
+    settings = run.model.settings
+    if not (isinstance(settings, StackSettings) and settings.attention_only) or settings.layers > 1:
         return []
-    sample, ans = mechanism.sample, task.roles["ANS"][0]
+    weights, ans = interp.Weights(run), task.roles["ANS"][0]
+    prompts = task.generate(run.model, task.lists.mixed(_SAMPLE, np.random.default_rng(0)), 0)
+    answers = run.model(prompts, last=1).argmax(-1)
 
     def kept(name: str, change: Callable[[Tensor], Tensor]) -> float:
         """The share of the model's answers that survive a change to one matrix."""
         model = copy.deepcopy(run.model)
         matrix = interp.Weights(model)[name].values
         matrix.copy_(change(matrix.clone()))
-        return float(sample.agrees(model(sample.tokens, last=1)).float().mean())
+        return float((model(prompts, last=1).argmax(-1) == answers).float().mean())
 
     def lowest_rank(name: str) -> tuple[str, float]:
         full = min(weights[name].values.shape[-2:])
@@ -42,7 +45,7 @@ def sections(run: Run, task: MaxTask, mechanism: Mechanism) -> list[Section]:
         table[task.roles["digit"], :] = table[task.roles["digit"], :].mean(0)
         return table
 
-    stream = interp.cache(run, sample.tokens[:1], "resid_pre")["0.resid_pre"].values[0, ans]
+    stream = interp.cache(run, prompts[:1], "resid_pre")["0.resid_pre"].values[0, ans]
     queries = stream @ weights["0.attn.W_Q"].values
     facts = {
         "embed.W_E": (
@@ -76,11 +79,11 @@ def sections(run: Run, task: MaxTask, mechanism: Mechanism) -> list[Section]:
     scores = _scores_from_ans(run, task)
     heads = [f"head 0.{head}" for head in range(len(scores))]
     tokens = VOCABULARY[: ANS + 1]
-    writes = interp.ov_circuit(run, 0).sel(source=slice(DIGITS), output=slice(DIGITS))
+    writes = interp.ov_circuit(run, 0).sel(source=slice(_DIGITS), output=slice(_DIGITS))
     blocks = [
         Prose(
             "Each matrix is simplified alone, head by head where it has heads, and the answers are "
-            f"compared with the whole model's on {len(sample.tokens):,} lists."
+            f"compared with the whole model's on {len(prompts):,} lists."
         ),
         Table(["matrix", "its job", "the test", "answers unchanged"], rows),
         Heatmap(
@@ -98,7 +101,7 @@ def sections(run: Run, task: MaxTask, mechanism: Mechanism) -> list[Section]:
 
 def _scores_from_ans(run: Run, task: MaxTask) -> Tensor:
     """`(head, token)`, from the lists that repeat one digit: a score needs only its key."""
-    tokens = task.encode(torch.arange(DIGITS)[:, None].expand(-1, task.length).numpy())
+    tokens = task.encode(torch.arange(_DIGITS)[:, None].expand(-1, task.length).numpy())
     scores = interp.cache(run, tokens, "0.attn.attn_scores")["0.attn.attn_scores"].values[:, :, -1]
     return torch.stack([scores.mT[tokens == token].mean(0) for token in range(ANS + 1)], 1)
 
