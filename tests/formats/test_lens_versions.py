@@ -109,7 +109,7 @@ def test_version_4_is_imported_and_loads_an_export(stack_run, opened, tokens, tm
     """One test, as starting that version takes seconds."""
     usual = request.config.rootpath / ".venv" / "transformer-lens-4"
     if not (installed := Path(os.environ.get("PELLUCID_TRANSFORMER_LENS_4", usual))).exists():
-        pytest.skip("TransformerLens 4 is not installed; `make test` installs it")
+        pytest.skip("TransformerLens 4 is not installed; `python run.py test` installs it")
     runs = {name: stack_run(**settings) for name, settings in OURS.items()}
     runs |= {name: pellucid.load(f"zoo:{name}") for name in SHIPPED}
     for name, run in runs.items():

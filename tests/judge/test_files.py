@@ -125,7 +125,7 @@ def test_magics_and_calls_of_a_judge_do_no_harm(check, tmp_path):
 
 
 def test_where_processes_cannot_be_forked(check, monkeypatch):
-    monkeypatch.setattr(isolation, "_start_method", lambda: "spawn")
+    monkeypatch.setattr(isolation, "_can_fork", lambda: False)
     assert "scale is missing" in check([UNSCALED]).out
 
 

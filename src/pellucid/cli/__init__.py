@@ -1,6 +1,7 @@
 """The `pellucid` command: arguments in, results out."""
 
 import contextlib
+import io
 import sys
 import traceback
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from pellucid.core.errors import InputError, within_memory
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows a pipe would get a narrow code page.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         call = parse(sys.argv[1:] if argv is None else argv)
         keep_freed_memory()

@@ -98,7 +98,7 @@ def _parser() -> _Parser:
 
     def training_options(add: Any) -> None:
         add("--data", metavar="PATH", help="training data, for a study that reads any")
-        add("--device", metavar="D", help="cpu (the default), cuda or cuda:N")
+        add("--device", metavar="D", help="cpu (the default), cuda, cuda:N or mps")
         add("--wandb", action="store_true", help="also log to Weights & Biases")
 
     def pool_options(add: Any, default: str) -> None:
@@ -130,6 +130,7 @@ def _parser() -> _Parser:
 
     add = command("eval", "evaluate", "score a model", "options")
     run_arguments(add)
+    add("--device", metavar="D", help="where the model runs: cpu (default), cuda or mps")
     add("--data", metavar="PATH", help="a file or folder to score (default: the task's own)")
 
     add = command("predict", "predict", "answer one input", "options")
@@ -145,7 +146,7 @@ def _parser() -> _Parser:
     add("--fraction", type=float, metavar="F", help="check a random share of the prefixes")
     add("--shard", metavar="I/N", help="check one of N shards; a later plain verify merges them")
     add("--seed", type=int, metavar="N", help="for --search and --fraction")
-    add("--device", metavar="D", help="where an exhaustive pass runs: cpu (default) or cuda")
+    add("--device", metavar="D", help="where an exhaustive pass runs: cpu (default), cuda or mps")
     pool_options(add, "one for each core, where that is faster")
 
     add = command("repair", "repair", "train a copy of a model on its failures, until it has none")

@@ -1,10 +1,11 @@
 """The error that users see, and the wording that its messages share."""
 
 import difflib
-import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+from pellucid.core.shell import command_line
 
 _OUT_OF_MEMORY = ("allocate memory", "out of memory", "bad_alloc", "not enough memory")
 
@@ -41,5 +42,5 @@ def missing_extra(feature: str, extra: str) -> InputError:
 
     listed = (line.replace('"', "'").partition(";") for line in requires("pellucid") or ())
     packages = [package for package, _, when in listed if f"extra == '{extra}'" in when]
-    command = shlex.join([sys.executable, "-m", "pip", "install", *packages])
+    command = command_line([sys.executable, "-m", "pip", "install", *packages])
     return InputError(f"{feature} needs the extra [{extra}]; run `{command}`")

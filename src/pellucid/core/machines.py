@@ -16,7 +16,7 @@ class Machine(BaseModel):
 
     from_step: int = 0
     device: str
-    """`cpu` or `cuda`."""
+    """`cpu`, `cuda` or `mps`."""
     gpu: str | None = None
     threads: int | None = None
     """PyTorch's, in each process."""

@@ -4,7 +4,6 @@ import copy
 import hashlib
 import json
 import os
-import shlex
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from pellucid.core.machines import Machine
 from pellucid.core.recipe import ModuleSettings, Recipe
 from pellucid.core.seals import own_path
 from pellucid.core.seen import Seen
+from pellucid.core.shell import command_line
 from pellucid.core.task import Task
 
 FORMAT = 1
@@ -241,7 +241,7 @@ class Run:
             return f"pellucid.{verb}({self.name!r}, study=TASK, model=MODULE)"
         if isinstance(self.study, Path | None):
             study = ["--study", str(self.study)] if self.study else []
-            return shlex.join(["pellucid", verb, self.name, *study])
+            return command_line(["pellucid", verb, self.name, *study])
         return f"pellucid.{verb}({self.name!r}, study=TASK)"
 
     def require_vacant(self) -> None:

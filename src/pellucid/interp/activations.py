@@ -82,14 +82,14 @@ def mean_activations(
     """As `cache`, but averaged over the prompts: at each position, over those that reach it."""
     reading = _Reading(model, prompts, sites or ["*"], where)
     size = reading.chunk_size(budget, 4 * sum(t.values.nbytes for t in reading.shapes.values()))
-    totals, counts = (reading.filled(lambda one: torch.zeros_like(one).double()) for _ in range(2))
+    totals, counts = (reading.filled(lambda one: torch.zeros(one.shape).double()) for _ in range(2))
     for chunk, values in reading.chunks(size):
         for name, value in values.items():
             places = corner(value.shape[1:], 0)
-            totals[name].values[places] += value.sum(0)
+            totals[name].values[places] += value.sum(0).cpu()
             counts[name].values[places] += len(chunk)
     means = {
-        name: replace(one, values=(totals[name].values / counts[name].values).to(one.values.dtype))
+        name: replace(one, values=(totals[name].values / counts[name].values).to(one.values))
         for name, one in reading.shapes.items()
     }
     return Activations({name: mean.sel(batch=0) for name, mean in means.items()})

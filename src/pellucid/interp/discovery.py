@@ -128,7 +128,7 @@ class _Judge:
             whole, new = self.subject.run(chunk), self.draw(chunk)
             for total, dropped in zip(totals, trials, strict=True):
                 logits = self.subject.run(chunk, _ablating(dropped, new))
-                total += torch.stack(self._compare(chunk, whole, logits)).double().sum(1).cpu()
+                total += torch.stack(self._compare(chunk, whole, logits)).cpu().double().sum(1)
         return [(kept, distance) for kept, distance in (totals / len(self.prompts)).tolist()]
 
     def _compare(self, chunk: Chunk, whole: Tensor, logits: Tensor) -> list[Tensor]:

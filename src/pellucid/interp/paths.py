@@ -62,15 +62,15 @@ def path_patch(
             received |= subject.read(chunk, readers[stream], adding)
         places = dict.fromkeys(received, where)
         patching = Rewriting(list(received), within(places, lambda name, *_: received[name]))
-        return measure.on(chunk, subject.run(chunk, patching)).double().sum()
+        return measure.on(chunk, subject.run(chunk, patching)).cpu().double().sum()
 
     totals = torch.zeros(len(senders) + 1, dtype=torch.float64)
     for chunk in given.chunks(rows_at_once(budget, 0, per_prompt, given.longest.length)):
         old, new = draw.beside(chunk, [LOGITS])
-        totals[-1] += measure.on(chunk, old[LOGITS]).double().sum().cpu()
+        totals[-1] += measure.on(chunk, old[LOGITS]).cpu().double().sum()
         for index, (part, streams) in enumerate(senders.items()):
             change = fitted(part.site, new[part.site], old[part.site]) - old[part.site]
-            totals[index] += through(chunk, part.write(stack, change), streams).cpu()
+            totals[index] += through(chunk, part.write(stack, change), streams)
     means = (totals / len(given)).to(torch.promote_types(stack.embed.weight.dtype, torch.float32))
     target = ", ".join([*receivers, *(f"{axis} {index}" for axis, index in where.items())])
     title = f"The {measure.name} with each path to {target} {draw.verb}"

@@ -7,8 +7,10 @@ import faulthandler
 import multiprocessing
 import os
 import re
+import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -23,6 +25,7 @@ INSIDE_A_CHECK = "PELLUCID_INSIDE_A_CHECK"
 """Set in the environment of a file that is being checked."""
 
 _STARTUP_SECONDS = 120
+_ENTRY = f"from {__name__} import _work_as_told; _work_as_told()"
 _FRAME = re.compile(r'File "(.*)", line (\d+) in ')
 
 
@@ -30,16 +33,8 @@ def judge_file(name: str, path: Path, seconds: float) -> Judgement:
     pieces = source.read(path)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        arguments = (name, path.resolve(), seconds, folder)
-        process = multiprocessing.get_context(_start_method()).Process(  # type: ignore[attr-defined]
-            target=_work, args=arguments
-        )
-        process.start()
-        try:
-            process.join(seconds + _STARTUP_SECONDS)
-        finally:
-            process.kill()
-            process.join()
+        run_apart = _fork if _can_fork() else _start_afresh
+        run_apart(name, path.resolve(), seconds, folder)
         if (folder / "refusal").exists():
             raise InputError((folder / "refusal").read_text("utf-8"))
         if (folder / "judgement").exists():
@@ -48,10 +43,37 @@ def judge_file(name: str, path: Path, seconds: float) -> Judgement:
     return Judgement.of(_cut_short(stack, pieces, seconds))
 
 
-def _start_method() -> str:
+def _can_fork() -> bool:
     """Forking saves loading PyTorch again, but is safe only on Linux, with no GPU threads."""
-    can_fork = sys.platform == "linux" and not torch.accelerator.device_count()
-    return "fork" if can_fork else "spawn"
+    return sys.platform == "linux" and not torch.accelerator.device_count()
+
+
+def _fork(name: str, path: Path, seconds: float, folder: Path) -> None:
+    context = multiprocessing.get_context("fork")
+    process = context.Process(target=_work, args=(name, path, seconds, folder))
+    process.start()
+    try:
+        process.join(seconds + _STARTUP_SECONDS)
+    finally:
+        process.kill()
+        process.join()
+
+
+def _start_afresh(name: str, path: Path, seconds: float, folder: Path) -> None:
+    """Not through `multiprocessing`, which would run the caller's script again."""
+    with suppress(subprocess.TimeoutExpired):
+        subprocess.run(
+            [sys.executable, "-P", "-c", _ENTRY, name, path, str(seconds), folder],
+            stdin=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            timeout=seconds + _STARTUP_SECONDS,
+        )
+
+
+def _work_as_told() -> None:
+    name, path, seconds, folder = sys.argv[1:]
+    del sys.argv[1:]  # The file may read them.
+    _work(name, Path(path), float(seconds), Path(folder))
 
 
 def _work(name: str, path: Path, seconds: float, folder: Path) -> None:
@@ -59,7 +81,10 @@ def _work(name: str, path: Path, seconds: float, folder: Path) -> None:
     os.environ |= {INSIDE_A_CHECK: "1", "MPLBACKEND": "Agg"}
     os.chdir(path.parent)
     sys.path.insert(0, str(path.parent))
-    with (folder / "stack").open("w") as stack, Path(os.devnull).open("w") as nowhere:
+    with (
+        (folder / "stack").open("wb") as stack,
+        Path(os.devnull).open("w", encoding="utf-8", errors="replace") as nowhere,
+    ):
         sys.stdout = sys.stderr = nowhere
         for descriptor in (1, 2):
             os.dup2(nowhere.fileno(), descriptor)

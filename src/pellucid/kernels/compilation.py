@@ -6,6 +6,8 @@ first needed.
 
 import contextlib
 import functools
+import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,10 +39,14 @@ _EXACT = {"flags": ("contract",)}
 # Sums may be reordered and fused, but infinities and NaNs keep their meaning.
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
 
-# With OpenMP, Numba's loops run on the threads that PyTorch already keeps spinning.
-numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+# On Linux, Numba's OpenMP loops run on the threads that PyTorch already keeps spinning. On macOS
+# they would load a second OpenMP, which can crash beside PyTorch's.
+_POOLS = {"linux": ["omp", "tbb", "workqueue"], "darwin": ["workqueue", "tbb", "omp"]}
+if sys.platform in _POOLS and "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
+    numba.config.THREADING_LAYER_PRIORITY = _POOLS[sys.platform]  # type: ignore[attr-defined]
 
 _this_thread = threading.local()
+_one_launch = threading.Lock()
 
 
 def kernel(function: Kernel | None = None, *, fastmath: bool = False, inline: bool = False) -> Any:
@@ -69,7 +75,9 @@ def parallel_kernel(function: Kernel | None = None, *, fastmath: bool = False) -
     @functools.wraps(function)
     def launch(*args: Any, **kwargs: Any) -> Any:
         _follow_pytorch()
-        return compiled(*args, **kwargs)
+        # Numba's own pool aborts Python if two threads use it at once.
+        with _one_launch if numba.threading_layer() == "workqueue" else contextlib.nullcontext():
+            return compiled(*args, **kwargs)
 
     return launch
 

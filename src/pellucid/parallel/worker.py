@@ -75,7 +75,9 @@ def _serve() -> None:
     # Whatever a call reads or prints must stay out of the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # On Windows a Ctrl-C comes here too. If the owner's request were the same signal, it would
+    # count as a second one, which interrupts without saving.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -83,14 +85,15 @@ def _serve() -> None:
         with contextlib.suppress(EOFError, pickle.UnpicklingError):
             while True:
                 calls.put(pickle.load(incoming))
-        _thread.interrupt_main()
+        _thread.interrupt_main(signal.SIGTERM)
         calls.put(b"")
 
     with contextlib.suppress(KeyboardInterrupt, BrokenPipeError), outgoing:
         threading.Thread(target=listen, daemon=True).start()
         while call := calls.get():
             _send(_outcome(call), outgoing)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _outcome(call: bytes) -> bytes:

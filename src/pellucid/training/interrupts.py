@@ -8,12 +8,14 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_interrupt() -> Iterator[threading.Event]:
-    """Yields an event that Ctrl-C or SIGTERM sets. A second signal interrupts at once."""
+    """Yields an event that Ctrl-C or SIGTERM sets. The same signal again interrupts at once."""
     requested = threading.Event()
+    seen: set[int] = set()
 
-    def handle(*_: object) -> None:
-        if requested.is_set():
+    def handle(number: int, _frame: object) -> None:
+        if number in seen:
             raise KeyboardInterrupt
+        seen.add(number)
         requested.set()
 
     is_main = threading.current_thread() is threading.main_thread()

@@ -66,8 +66,11 @@ class Trainer:
 
     def train(self, use_wandb: bool = False, steps: int | None = None) -> State:
         """Train to the end, or to `steps` in all, from the run's checkpoint if it has one."""
-        run, cuda = self.run, [self.device] if self.device.type == "cuda" else []
-        with self.ranks.joined(self.device), torch.random.fork_rng(cuda), ExitStack() as stack:
+        run, device = self.run, self.device
+        kept_apart = torch.random.fork_rng([])
+        if device.type != "cpu":
+            kept_apart = torch.random.fork_rng([device], device_type=device.type)
+        with self.ranks.joined(device), kept_apart, ExitStack() as stack:
             stack.enter_context(within_memory("the checkpoint"))
             run.folder = self.ranks.from_leader(lambda: self._lock(stack))
             saved, edited = self.ranks.from_leader(self._read_checkpoint)
@@ -206,8 +209,8 @@ class Trainer:
     def _seed_dropout(self, seed: int) -> None:
         # Not `torch.manual_seed`, which queues a call for every device that is not in use.
         torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
 
     def _scored_model(self) -> nn.Module:
         """The run's own model, brought up to date."""

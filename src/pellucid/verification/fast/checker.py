@@ -109,9 +109,9 @@ class FastChecker(BatchChecker):
         """Margins and their errors. Where no target is due the margin is NaN."""
         with self._building:
             if dtype not in self._walkers:
-                machine: Machine = (
-                    TensorMachine(dtype, self.device) if self.device else VectorMachine(dtype)
-                )
+                machine: Machine = VectorMachine(dtype)
+                if self.device and (self.device.type, dtype) != ("mps", torch.float64):
+                    machine = TensorMachine(dtype, self.device)  # A Mac's GPU has no float64.
                 self._walkers[dtype] = Walker(self.referee.exact, self.task.context, machine)
         margins, errors = self._walkers[dtype].margins(tokens, targets)
         if self.task.layout.varies:
@@ -134,6 +134,8 @@ class FastChecker(BatchChecker):
 def _is_true_float32(device: torch.device | None) -> bool:
     """A program may have let PyTorch's products round to fewer bits, which no bound allows for."""
     if device is None:
+        return True
+    if device.type == "mps":
         return True
     backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("none", "ieee")
