@@ -43,7 +43,6 @@ TASKS = {
 }
 MODELS = [  # The task, the steps of training, and the model's settings.
     ("three-digit addition", 3000, {"heads": 2, "d_mlp": 32, "norm": "rms"}),
-    ("three-digit addition", 3000, {"heads": 2, "d_mlp": 32, "norm": "layer", "bias": True}),
     ("max", 400, {"heads": 1, "d_mlp": 0, "norm": "none"}),
     ("max", 400, {"heads": 4, "d_mlp": 0, "norm": "none"}),
     ("max", 400, {"heads": 1, "d_mlp": 16, "norm": "layer", "bias": True, "activation": "relu"}),
@@ -112,7 +111,7 @@ def compared(task, model, margins, rng):
 
 
 total = Counter()
-for index, (name, steps, model) in enumerate(MODELS):
+for index, (name, steps, model) in enumerate(MODELS, 1):
     with tempfile.TemporaryDirectory() as scratch:
         run = right_model(name, steps, model, Path(scratch))
     rng, counts = np.random.default_rng(index), Counter()

@@ -45,6 +45,7 @@ def progress_bar(label: str, total: float, done: int = 0) -> Iterator[Callable[.
     def update(now_done: float, note: str = "") -> None:
         nonlocal printed
         now = time.monotonic()
+        now_done = min(now_done, total)  # A time limit is overshot when a laptop sleeps.
         if drawn:
             bar.update(job, completed=now_done, note=note)
         elif now - printed > _SECONDS_BETWEEN_LINES and now_done > done:
