@@ -124,15 +124,33 @@ def _numbered(values: list[str] | Tensor, outputs: Sequence[str]) -> Tensor:
 
 
 def logit(token: Any, position: int = -1) -> Metric:
-    """The logit of a token, by number or by label: one for all prompts, or one for each."""
+    """The logit of a token.
+
+    Args:
+        token: Its number or label: one for all prompts, or one for each.
+        position: Where to read it, counted back from the end of the prompt.
+    """
     return Metric(_pick, token, last=-position, name="logit")
 
 
 def logit_difference(right: Any, wrong: Any, position: int = -1) -> Metric:
+    """How far one token's logit is above another's.
+
+    Args:
+        right: The token that should lead: one for all prompts, or one for each.
+        wrong: Its rival, likewise.
+        position: Where to read it, counted back from the end of the prompt.
+    """
     return Metric(_difference, right, wrong, last=-position, name="logit difference")
 
 
 def log_probability(token: Any, position: int = -1) -> Metric:
+    """The logarithm of a token's probability.
+
+    Args:
+        token: Its number or label: one for all prompts, or one for each.
+        position: Where to read it, counted back from the end of the prompt.
+    """
     return Metric(_log_probability, token, last=-position, name="log probability")
 
 

@@ -53,7 +53,12 @@ class SiteAxes(dict[str, Axes]):
 
 
 def sites(model: ModelLike, prompts: PromptsLike = None) -> SiteAxes:
-    """Every site and its axes. Only a model that is not a stack needs a prompt for this."""
+    """Every site and its axes. Only a model that is not a stack needs a prompt for this.
+
+    Args:
+        model: A run, a module or an edited model.
+        prompts: Some prompts, to run the model on.
+    """
     subject = EditedModel.of(model)
     found = subject.survey(None if prompts is None else subject.prompts(prompts).longest)
     return SiteAxes({name: site.axes for name, site in found.items()})
@@ -62,9 +67,16 @@ def sites(model: ModelLike, prompts: PromptsLike = None) -> SiteAxes:
 def cache(
     model: ModelLike, prompts: PromptsLike, *sites: Sites, budget: float = BUDGET, **where: Index
 ) -> Activations:
-    """These sites' activations, or all. `where` keeps only some places: `position=-1`.
+    """These sites' activations, or all.
 
     The output is the site `logits`. Past the end of a short prompt, values are NaN.
+
+    Args:
+        model: A run, a module or an edited model.
+        prompts: What the model reads.
+        sites: Sites' names or patterns. With none, every site.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
+        where: Keeps only these places, such as `position=-1`.
     """
     reading = _Reading(model, prompts, sites or ["*"], where)
     count = len(reading.prompts)
@@ -79,7 +91,15 @@ def cache(
 def mean_activations(
     model: ModelLike, prompts: PromptsLike, *sites: Sites, budget: float = BUDGET, **where: Index
 ) -> Activations:
-    """As `cache`, but averaged over the prompts: at each position, over those that reach it."""
+    """As `cache`, but averaged over the prompts: at each position, over those that reach it.
+
+    Args:
+        model: A run, a module or an edited model.
+        prompts: What the model reads.
+        sites: Sites' names or patterns. With none, every site.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
+        where: Keeps only these places, such as `position=-1`.
+    """
     reading = _Reading(model, prompts, sites or ["*"], where)
     size = reading.chunk_size(budget, 4 * sum(t.values.nbytes for t in reading.shapes.values()))
     totals, counts = (reading.filled(lambda one: torch.zeros(one.shape).double()) for _ in range(2))
@@ -124,7 +144,16 @@ def top_inputs(
     budget: float = BUDGET,
     **where: Index,
 ) -> TopInputs:
-    """What most excites one unit: `top_inputs(model, prompts, "0.mlp.post", neuron=7)`."""
+    """What most excites one unit: `top_inputs(model, prompts, "0.mlp.post", neuron=7)`.
+
+    Args:
+        model: A run, a module or an edited model.
+        prompts: What the model reads.
+        site: The site that holds the unit.
+        count: How many prompts to give.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
+        where: Picks the unit, such as `neuron=7`.
+    """
     reading = _Reading(model, prompts, [site], where)
     (name, one), *others = reading.shapes.items()
     open_axes = [axis for axis in one.axes if axis not in ("batch", "position")]

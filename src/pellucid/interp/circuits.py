@@ -123,6 +123,10 @@ def composition(model: ModelLike, into: str) -> Labelled:
     It is read `into` the `"q"`, `"k"` or `"v"` input. With A the writer's OV matrix and B the
     reader's QK or OV, the score is `|AB| / (|A| |B|)` in Frobenius norms. Unrelated heads score
     about `d_model ** -0.5`.
+
+    Args:
+        model: A run, a stack or an edited stack.
+        into: The reader's input: `"q"`, `"k"` or `"v"`.
     """
     subject = EditedModel.of(model)
     stack, into_ = subject.require_stack("composition"), into.lower()

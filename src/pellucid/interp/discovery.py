@@ -66,7 +66,18 @@ def find_circuit(
 
     The behaviour is the model's own top token at all of the `last` positions. With a metric, it
     is each prompt's score, on a scale from the model with no parts (0) to the whole one (1).
-    The search is greedy, so a smaller circuit may exist. `source` is as for `patch`.
+    The search is greedy, so a smaller circuit may exist.
+
+    Args:
+        model: A run, a stack or an edited stack.
+        prompts: What the model reads.
+        metric: The behaviour, if not the model's own top token.
+        keep: The share of the behaviour that the circuit must keep.
+        last: How many final positions count.
+        source: What takes the place of a part that is left out, as for `ablate`.
+        reference: The prompts for `"mean"` and `"resample"`, if not the prompts themselves.
+        seed: Decides, with each prompt, which reference prompt it is resampled from.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
     """
     if not 0 < keep <= 1 or last < 1:
         raise InputError("keep must be above 0 and at most 1, and last at least 1")

@@ -24,6 +24,13 @@ def implicit_attention(
 
     A channel's `ssm.y` is exactly its matrix times its `ssm.post_conv`, or in a GRU its
     `ssm.value`. Without a `channel`, this is the mean magnitude over all of them.
+
+    Args:
+        model: A run, a stack or an edited stack.
+        prompts: What the model reads.
+        layer: The number of a Mamba or GRU layer.
+        channel: One of its channels, or None for all.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
     """
     subject = EditedModel.of(model)
     layers = blocks(subject.require_stack("implicit attention"))

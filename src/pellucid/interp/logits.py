@@ -32,6 +32,12 @@ def attribute_logits(
     logits: the final norm divides each by the scale of the whole stream, `bias` holds every
     constant, `saturation` what a saturating model's log-sigmoid takes away, and in an edited
     model `edits` holds what the edits add outside any part.
+
+    Args:
+        model: A run, a stack or an edited stack.
+        prompts: What the model reads.
+        metric: A linear measure of the logits. Without one, every position and token.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
     """
     subject = EditedModel.of(model)
     stack = subject.require_stack("logit attribution")
@@ -79,6 +85,12 @@ def logit_lens(
     """The logits if the model stopped after each layer: `(batch, after, position, token)`.
 
     With a metric, the axes are `(batch, after)`. The final norm rescales each layer's stream.
+
+    Args:
+        model: A run, a stack or an edited stack.
+        prompts: What the model reads.
+        metric: What to measure. Without one, every position and token.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
     """
     subject = EditedModel.of(model)
     stack = subject.require_stack("the logit lens")

@@ -89,7 +89,17 @@ def attribution_patch(
 ) -> Labelled:
     """An estimate of `patch` for all its cells at once: the change times the metric's gradient.
 
-    Its arguments are those of `patch`.
+    Args:
+        model: A run, a module or an edited model.
+        prompts: What the model reads.
+        site: A site's name, a pattern, or a list of them.
+        metric: What to measure.
+        source: Where the new activation comes from, as for `ablate`.
+        over: The axes to sweep, such as `"head position"`.
+        reference: The prompts for `"mean"` and `"resample"`, if not the prompts themselves.
+        seed: Decides, with each prompt, which reference prompt it is resampled from.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
+        where: Keeps only these places, such as `position=-1`.
     """
     sweep = _Sweep(model, prompts, site, metric, over, where, source, reference, seed, budget)
     # A backward pass keeps every layer, and Mamba's readable path keeps each state many times.

@@ -34,6 +34,17 @@ def path_patch(
 
     The receiver is a site narrowed by `where`, such as `"1.attn.k"` with `head=2`, or `"logits"`.
     All that follows it is computed afresh, norms included, so the result is exact.
+
+    Args:
+        model: A run, a stack or an edited stack.
+        prompts: What the model reads.
+        receiver: The site that sees the change.
+        metric: What to measure.
+        source: Where the new activation comes from, as for `ablate`.
+        reference: The prompts for `"mean"` and `"resample"`, if not the prompts themselves.
+        seed: Decides, with each prompt, which reference prompt it is resampled from.
+        budget: The bytes that it may use. Prompts are run in chunks that fit.
+        where: Narrows the receiver, such as `head=2`.
     """
     subject = EditedModel.of(model)
     measure = Metric.of(metric, subject.output_vocabulary)
