@@ -1,9 +1,10 @@
 """The findings, on models whose behaviour is known because it is scripted."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 
-from pellucid.studies.jigsaw import findings
+from pellucid.studies.jigsaw import findings, look_alikes
 from pellucid.studies.jigsaw.survey import look, survey
 from pellucid.studies.jigsaw.task import JigsawSettings
 
@@ -48,7 +49,32 @@ def test_failures_are_sorted_into_their_kinds():
     kinds = section.blocks[1].blocks[0]
     assert [count for _, count in kinds.rows] == [1, 1, 1, 1, 1]
     assert metrics == {"failures": 5, "failures_with_look_alikes": 1 / 5}
-    assert findings.look_alikes(measured)[1]["look_alike_share"] == 2 / 96
+    assert look_alikes.measure(measured, "aaaabc").share == 2 / 96
+
+
+def test_look_alikes_are_compared_within_each_picture():
+    """Pooled, they would seem the better placed, since most are in the easy pictures."""
+    images, swap = noise(20), IN_ORDER.clone()
+    images[:10, :, :24] = 255  # Easy pictures: twelve look-alikes, of which two are misplaced.
+    images[10:, :, :8, :16] = 255  # Hard ones: two look-alikes, and only two others are right.
+    swap[[0, 1]] = IN_ORDER[[1, 0]]
+    hard = torch.cat([IN_ORDER[:14].roll(1), IN_ORDER[14:]])
+    measured = surveyed(images, [swap] * 10 + [hard] * 10)
+    right, alike = measured.attempts.argmax == measured.attempts.places, measured.nearest == 0
+    assert right[alike].float().mean() > right[~alike].float().mean()
+
+    def text(names):
+        return look_alikes.section(look_alikes.measure(measured, names)).blocks[0].text
+
+    assert "In 20 of them they are placed right less often, and in 0" in text(map(str, range(20)))
+    assert "On any measure, the pictures agree no more" in text("a" * 10 + "b" * 10)
+
+
+def test_crops_of_one_picture_count_once_in_an_interval():
+    attempts = surveyed(noise(20), [IN_ORDER] * 10 + [IN_ORDER.flip(0)] * 10).attempts
+    apart, cropped = (attempts.metrics(n)["puzzle_accuracy"] for n in ((), "a" * 10 + "b" * 10))
+    assert (apart.value, apart.n, cropped.value, cropped.n) == (0.5, 20, 0.5, 2)
+    assert cropped.interval().low == pytest.approx(0.0945, abs=1e-4)  # Wilson's, for 1 of 2.
 
 
 def test_a_decoders_confidence_is_its_own_probability(untrained):

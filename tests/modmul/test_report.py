@@ -3,13 +3,13 @@ import dataclasses
 import pytest
 
 import pellucid
-from pellucid.studies.modmul import automaton, report
+from pellucid.studies.modmul import automaton, damage, report
 from pellucid.studies.modmul.states_to_carries import arrange
 
 
 @pytest.fixture(autouse=True)
 def one_draw(monkeypatch):
-    monkeypatch.setattr(report, "_DRAWS", 1)
+    monkeypatch.setattr(damage, "_DRAWS", 1)
 
 
 def test_the_states_are_the_carries_of_schoolbook_addition(either):

@@ -10,13 +10,11 @@ from torch import Tensor
 from pellucid.core.results import percent
 from pellucid.report import Block, Heatmap, Prose, Row, Section, Table
 from pellucid.studies.jigsaw.geometry import SIDES
+from pellucid.studies.jigsaw.look_alikes import LOOK_ALIKE
 from pellucid.studies.jigsaw.survey import Survey
 
 Finding = tuple[Section, dict[str, float]]
 
-LOOK_ALIKE = 4
-"""Patches closer than this, in RMS levels out of 255, are hard to tell apart by eye."""
-_DISTANCE_BANDS = (0, 1, LOOK_ALIKE, 8, 16, 32, 256)
 _FLAT = 2
 _A_FEW = 4
 
@@ -57,42 +55,6 @@ def neighbour_heads(survey: Survey) -> Finding:
     return Section("Which heads attend to which neighbour", [Prose(text), chart]), metrics
 
 
-def look_alikes(survey: Survey, has_attention: bool = True) -> Finding:
-    right = survey.attempts.argmax == survey.attempts.places
-    measures = (survey.confidence, right, survey.on_neighbours, survey.spread)
-    rows = []
-    for low, high in itertools.pairwise(_DISTANCE_BANDS):
-        if (band := (survey.nearest >= low) & (survey.nearest < high)).any():
-            *shares, attended = (_mean(measure[band]) for measure in measures)
-            rows.append(
-                [f"{low} to {high}", int(band.sum()), *map(percent, shares), f"{attended:.2f}"]
-            )
-    columns = ["distance", "patches", "confidence", "placed right", "attention on neighbours"]
-    columns = [*columns, "patches attended to"] if has_attention else columns[:-1]
-    rows = [row[: len(columns)] for row in rows]
-    table = Table(columns, rows, "By distance to the most similar patch")
-
-    alike = survey.nearest < LOOK_ALIKE
-    metrics = {"look_alike_share": _mean(alike)}
-    text = (
-        f"A **look-alike** is a patch within {LOOK_ALIKE} levels out of 255 (root mean square) of "
-        f"another in its puzzle. {percent(_mean(alike))} of these patches are look-alikes."
-    )
-    if alike.any() and not alike.all():
-        sure, placed, focus, spread = ((_mean(m[alike]), _mean(m[~alike])) for m in measures)
-        metrics |= {"look_alike_confidence": sure[0], "distinct_confidence": sure[1]}
-        text += (
-            f" The model gives their likeliest place {_against(sure)} for the rest, and is right "
-            f"for {_against(placed)}."
-        )
-        if has_attention:
-            text += (
-                f" A head spreads its attention over {spread[0]:.1f} patches, against "
-                f"{spread[1]:.1f}, and the true neighbours get {_against(focus)}."
-            )
-    return Section("Near-identical patches", [Prose(text), table]), metrics
-
-
 def failures(survey: Survey, across: int, names: Sequence[str]) -> Finding:
     """`names` says what picture each puzzle is from."""
     title, failed = "What the failures have in common", ~survey.attempts.solved
@@ -119,9 +81,10 @@ def failures(survey: Survey, across: int, names: Sequence[str]) -> Finding:
         tables.append(Table(["the puzzle", "failed", "solved"], rows, "Failed beside solved"))
         metrics["failures_with_look_alikes"] = shares["has look-alikes"][0]
         of_failed, of_solved = map(percent, shares["has look-alikes"])
-        text += (
-            f" {of_failed} of the failed puzzles have look-alikes, and {of_solved} of the solved."
-        )
+        if len(set(names)) == len(names):  # Among crops, this would only tell pictures apart.
+            text += f" {of_failed} of the failed have look-alikes, and {of_solved} of the solved."
+        else:
+            text += " These are crops, so a trait may only mark the pictures that are hard."
     worst = Counter(itertools.compress(names, failed.tolist())).most_common(3)
     if repeated := [(name, times) for name, times in worst if times > 1]:
         tables.append(Table(["picture", "failures"], repeated, "The pictures that fail most often"))
@@ -148,7 +111,3 @@ def _kinds_of_failure(survey: Survey, across: int) -> dict[str, int]:
 
 def _mean(values: Tensor) -> float:
     return float(values.double().mean())
-
-
-def _against(shares: tuple[float, float]) -> str:
-    return f"{percent(shares[0])}, against {percent(shares[1])}"

@@ -16,10 +16,19 @@ from pellucid.core.task import Batch
 from pellucid.layers.patches import shuffle_patches
 from pellucid.report import Block, Figures, Prose, Report, Section, Table
 from pellucid.report.sections import evaluation_table, run_report
-from pellucid.studies.jigsaw import ablation_sections, ablations, cifar, controls, findings, samples
+from pellucid.studies.jigsaw import (
+    ablation_sections,
+    ablations,
+    cifar,
+    controls,
+    findings,
+    look_alikes,
+    samples,
+)
 from pellucid.studies.jigsaw.data import ImageSet, read_images
 from pellucid.studies.jigsaw.explorer import explorer
 from pellucid.studies.jigsaw.models import Plain
+from pellucid.studies.jigsaw.opening import TERMS, opening
 from pellucid.studies.jigsaw.scoring import Attempts
 from pellucid.studies.jigsaw.solver import EncoderSolver, Solver
 from pellucid.studies.jigsaw.survey import survey
@@ -56,7 +65,9 @@ def explain(
     own = _own_images(run, task, data)
     found = own or samples.crops(size)
     measured = survey(task, run.model, found.images)
-    evaluation = Evaluation.of(len(found), found.source, measured.attempts.metrics())
+    pictures = [str(index) for index in range(len(own))] if own else found.names
+    scores = measured.attempts.metrics(pictures)
+    evaluation = Evaluation.of(len(found), found.source, scores)
 
     if shown := asked_for or (None if own else samples.photographs(size)):
         puzzles = task.shuffle(shown.images[:images], np.random.default_rng(0))
@@ -67,29 +78,37 @@ def explain(
 
     metrics = dict(evaluation.metrics)
     blocks = _headline(run, evaluation, own is None)
+    tested: controls.Controls | ablations.Ablations | None = None
     if isinstance(run.model, Solver | EncoderSolver):
-        stages = controls.measure(task, run.model, found.images, measured)
-        blocks.append(controls.section(stages))
-        metrics |= stages.metrics
+        tested = controls.measure(task, run.model, found.images, measured)
+        blocks.append(controls.section(tested))
+        metrics |= tested.metrics
 
     has_attention = not isinstance(run.model, Solver)
     how = Prose(f"{_ATTENTION if has_attention else _SEAMS} {_HOW_TO_EXPLORE}\n\n{chosen}")
     blocks.append(Section("Explore", [how, explorer(task, run.model, puzzles, names)]))
 
-    def add(finding: findings.Finding) -> None:
-        blocks.append(finding[0])
-        metrics.update(finding[1])
-
     if has_attention:
-        add(findings.neighbour_heads(measured))
+        heads, head_metrics = findings.neighbour_heads(measured)
+        blocks.append(heads)
+        metrics |= head_metrics
     if isinstance(run.model, Plain):
-        ablated = ablations.measure(task, run.model, found.images)
-        blocks += ablation_sections.sections(ablated)
-        metrics |= ablation_sections.metrics(ablated)
-    add(findings.look_alikes(measured, has_attention))
-    add(findings.failures(measured, task.across, found.names))
+        tested = ablations.measure(task, run.model, found.images)
+        blocks += ablation_sections.sections(tested)
+        metrics |= ablation_sections.metrics(tested)
+    alike = look_alikes.measure(measured, pictures, has_attention)
+    failures, failure_metrics = findings.failures(measured, task.across, found.names)
+    blocks = [
+        opening(evaluation, own is None, tested),
+        *blocks,
+        look_alikes.section(alike),
+        failures,
+    ]
+    metrics |= alike.metrics | failure_metrics
     blocks.append(Section("Scores", [replace(evaluation_table(evaluation), caption="")]))
-    report = run_report("Image jigsaws", run, blocks, metrics)
+    report = run_report(
+        f"Image jigsaws, solved by {_solver_name(run)}", run, blocks, metrics, TERMS
+    )
     if own is None:
         rows = [row[1:] for row in samples.photo_credits()]
         table = Table(
@@ -97,6 +116,10 @@ def explain(
         )
         report.blocks.append(Section("Credits", [table]))
     return report
+
+
+def _solver_name(run: Run) -> str:
+    return "fitting edges" if isinstance(run.model, Solver | EncoderSolver) else "a transformer"
 
 
 def _own_images(run: Run, task: Jigsaw, data: Path | None) -> ImageSet | None:
@@ -136,8 +159,8 @@ def _headline(run: Run, evaluation: Evaluation, bundled: bool) -> list[Block]:
     blocks = [Figures(figures), Table(["images", "from"], measured, "Every finding is measured on")]
     if bundled:
         caution = (
-            "These are not independent of each other, so the intervals are too narrow. "
-            "Pass `--data` to measure on a test set."
+            "Crops of one photograph tend to succeed or fail together, so the intervals count "
+            "each photograph once, and are wide. Pass `--data` to measure on a test set."
         )
         blocks.append(Prose(caution))
     return blocks

@@ -1,5 +1,6 @@
 """From a model's logits to places, and from places to the study's metrics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,11 +42,19 @@ class Attempts:
     def solved_by_matching(self) -> Tensor:
         return (self.matched == self.places).all(-1)
 
-    def metrics(self) -> dict[str, Share]:
-        puzzles, patches = self.places.shape
+    def metrics(self, names: Sequence[str] = ()) -> dict[str, Share]:
+        """`names` gives each puzzle's picture, if several may be cut from one.
+
+        A puzzle's patches go wrong together, and so do a picture's crops. The sample that the
+        intervals count is therefore the pictures.
+        """
+        pictures = len(set(names)) or len(self.places)
+
+        def share(right: Tensor) -> Share:
+            return Share(int(right.sum()) * pictures / right.numel(), pictures)
+
         return {
-            # A puzzle's patches go wrong together, so the sample is the puzzles.
-            "patch_accuracy": Share(int((self.argmax == self.places).sum()) / patches, puzzles),
-            "puzzle_accuracy": Share(int(self.solved.sum()), puzzles),
-            "matched_puzzle_accuracy": Share(int(self.solved_by_matching.sum()), puzzles),
+            "patch_accuracy": share(self.argmax == self.places),
+            "puzzle_accuracy": share(self.solved),
+            "matched_puzzle_accuracy": share(self.solved_by_matching),
         }

@@ -1,36 +1,31 @@
 """The report for a modular multiplication model."""
 
-import copy
 from pathlib import Path
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pellucid.core.errors import InputError
-from pellucid.core.results import Evaluation, percent
+from pellucid.core.results import Evaluation
 from pellucid.core.run import Run
-from pellucid.report import Bars, Block, Curve, Prose, Report, Section, Stepper, Table
+from pellucid.report import Bars, Block, Prose, Report, Section, Stepper, Table
 from pellucid.report.sections import (
     evaluation_table,
     run_report,
     verdict_banner,
     verdict_section,
 )
-from pellucid.studies.modmul import automaton, challenge, horner, proof
+from pellucid.studies.modmul import automaton, challenge, damage, horner, proof
 from pellucid.studies.modmul.automaton import SYMBOLS, Automaton
 from pellucid.studies.modmul.cell import Cell
 from pellucid.studies.modmul.cell_task import CellTask
 from pellucid.studies.modmul.challenge import Problem
+from pellucid.studies.modmul.opening import TERMS, opening
 from pellucid.studies.modmul.states_to_carries import AutomatonChart, Meaning, arrange, state_name
 from pellucid.studies.modmul.task import ModmulTask
 from pellucid.studies.modmul.tcn import HornerTask
 from pellucid.verification import known_verdict
 
 _WIDEST_SHOWN = 64
-_NOISE = (0.01, 0.03, 0.1, 0.2, 0.5, 1.0)
-_DRAWS = 3
-_NOISE_TIERS = (1, 2, 3)
 
 
 def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> Report:
@@ -42,21 +37,32 @@ def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> 
     evaluation, verdict = task.evaluate(run.model, data), known_verdict(run)
     metrics = {**evaluation.metrics, "failures": verdict.failures}
     blocks: list[Block] = [verdict_banner(verdict)]
-    machine = None
+    machine = states = None
     if isinstance(task, CellTask) and isinstance(run.model, Cell):
         smallest = automaton.minimise(automaton.extract(run.model.arrays()))
         machine, meanings = arrange(smallest, task.factor)
+        states, matched = len(meanings), sum(len(meaning.carries) == 1 for meaning in meanings)
+        metrics |= {"states": states, "states_matching_one_carry": matched}
         blocks += [
             _claims(task, proved=not verdict.failed),
             _tiers(evaluation),
-            _automaton(task, machine, meanings, metrics),
+            _automaton(task, machine, meanings, matched),
         ]
     else:
         blocks.append(_tiers(evaluation))
-    blocks += [_steps(run, task, problem, machine), _damage(run, task, metrics)]
+    damaged = damage.measure(run)
+    blocks += [_steps(run, task, problem, machine), damage.section(damaged)]
     if verdict.counterexamples or verdict.closest:
         blocks.append(verdict_section(verdict))
-    return run_report("(a × b) mod p", run, blocks, metrics)
+    blocks.insert(0, opening(task, verdict, evaluation, damaged, states))
+    return run_report(_title(task), run, blocks, metrics | damaged.metrics, TERMS)
+
+
+def _title(task: ModmulTask) -> str:
+    if not isinstance(task, CellTask):
+        return "(a × b) mod p"
+    learned = "double-and-add" if task.settings.whole_step else "addition"
+    return f"(a × b) mod p, from a learned {learned}"
 
 
 def _claims(task: CellTask, proved: bool) -> Section:
@@ -111,10 +117,9 @@ def _tiers(evaluation: Evaluation) -> Section:
 
 
 def _automaton(
-    task: CellTask, machine: Automaton, meanings: list[Meaning], metrics: dict[str, float]
+    task: CellTask, machine: Automaton, meanings: list[Meaning], matched: int
 ) -> Section:
-    matched = sum(len(meaning.carries) == 1 for meaning in meanings)
-    metrics |= {"states": len(meanings), "states_matching_one_carry": matched}
+    """`matched` is how many of the states always go with one value of the carry."""
     summary = Prose(
         f"The cell is asked for `{task.formula}`. It scans the bits twice, from the lowest, "
         "and writes only the second time. With equivalent states merged, its weights are this "
@@ -192,41 +197,3 @@ def _call(bits: Tensor, logits: Tensor, factor: int, machine: Automaton | None) 
     if got != addition.answer:
         caption += f", not {addition.answer}"
     return Table(["", "value", *(f"bit {i}" for i in reversed(range(width)))], rows, caption)
-
-
-def _damage(run: Run, task: ModmulTask, metrics: dict[str, float]) -> Section:
-    problems = [p for tier in _NOISE_TIERS for p in challenge.generate(tier)[-20:]]
-
-    def accuracy(models: list[nn.Module]) -> float:
-        return float(np.mean([task.score(model, problems)["accuracy"] for model in models]))
-
-    noisy = [accuracy([_perturbed(run.model, s, seed) for seed in range(_DRAWS)]) for s in _NOISE]
-    fresh = accuracy([run.recipe.new_model(task, seed) for seed in range(_DRAWS)])
-    zero = challenge.score(problems, [0] * len(problems))["accuracy"]
-    metrics |= {f"accuracy_with_noise_{s}": a for s, a in zip(_NOISE, noisy, strict=True)}
-    metrics["accuracy_reinitialised"] = fresh
-    summary = Prose(
-        f"On a sample of {len(problems)} problems from tiers 1 to {_NOISE_TIERS[-1]}, the model "
-        f"scores {percent(accuracy([run.model]))}. With fresh random weights it scores "
-        f"**{percent(fresh)}**, where always answering 0 scores {percent(zero)}. Each figure with "
-        f"noise or fresh weights is the mean of {_DRAWS} draws."
-    )
-    chart = Curve(
-        _NOISE,
-        {"with noise": noisy, "fresh weights": [fresh] * len(_NOISE)},
-        log_x=True,
-        title="Accuracy as Gaussian noise is added to every weight",
-        x_label="noise, as a share of each tensor's root mean square",
-        y_label="accuracy",
-        size=(7, 2.8),
-    )
-    return Section("How much is in the weights", [summary, chart])
-
-
-@torch.no_grad()
-def _perturbed(model: nn.Module, scale: float, seed: int) -> nn.Module:
-    noisy, generator = copy.deepcopy(model), torch.Generator().manual_seed(seed)
-    for weight in noisy.parameters():
-        noise = torch.randn(weight.shape, generator=generator)
-        weight.add_(scale * weight.square().mean().sqrt() * noise)
-    return noisy
