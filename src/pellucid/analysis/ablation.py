@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 
 from pellucid import interp
 from pellucid.analysis import samples, views
@@ -41,13 +40,11 @@ def measure(run: Run) -> Ablation | None:
     Means and the circuit come from training inputs, so that scoring them is a fair test.
     """
     task = samples.task_of(run)
-    reference, targets = task.solved(samples.sample(task, "training").inputs)
-    if (reference == reference[0]).all():
+    tokens, targets = task.solved(samples.sample(task, "training").inputs)
+    if (tokens == tokens[0]).all():
         return None
     last = max(1, int((targets != PAD).sum(1).min()))
-    if task.layout.varies:  # One more prompt fills every position, so that each has a mean.
-        reference = F.pad(reference, (0, task.context - reference.shape[1]), value=PAD)
-        reference = torch.cat([reference, reference[:1].clamp(min=0)])
+    reference = samples.filling_every_position(task, tokens)
     inputs, source, _ = samples.sample(task, "test", times=2, seed=1)
 
     def accuracy(model: Model) -> float:

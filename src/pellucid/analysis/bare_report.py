@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pellucid import interp
-from pellucid.analysis import views
+from pellucid.analysis import live, views
 from pellucid.core.errors import InputError
 from pellucid.core.results import percent
 from pellucid.core.run import Run
@@ -40,6 +40,7 @@ def explain(run: Run, *, input: str | None = None) -> Report:
     blocks: list[Block] = [
         _opening(settings, last),
         Figures({name: f"{size:,}" for name, size in sizes.items() if size}),
+        live.section(live.measure_bare(run, tokens)),
         _one_input(run, tokens, is_example=input is None),
         section(last),
         *views.weights(run),

@@ -2,7 +2,12 @@
 
 from typing import Any
 
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
 from pellucid.core.errors import InputError
+from pellucid.core.prompts import PAD
 from pellucid.core.run import Run
 from pellucid.core.task import Inputs
 from pellucid.tasks.splits import Split, Survey
@@ -24,6 +29,14 @@ def sample_size(task: TokenTask) -> int:
 
 def sample(task: TokenTask, split: Split, times: int = 1, seed: int = 0) -> Survey:
     return task.survey(times * sample_size(task), split, seed)
+
+
+def filling_every_position(task: TokenTask, tokens: Tensor) -> Tensor:
+    """These sequences and, where lengths vary, one more, so that each position has a mean."""
+    if not task.layout.varies:
+        return tokens
+    tokens = F.pad(tokens, (0, task.context - tokens.shape[1]), value=PAD)
+    return torch.cat([tokens, tokens[:1].clamp(min=0)])
 
 
 def one(task: TokenTask, value: Any) -> Inputs:

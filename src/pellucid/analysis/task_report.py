@@ -10,6 +10,7 @@ from pellucid.analysis import (
     disagreement,
     grokking,
     lengths,
+    live,
     one_input,
     patching,
     program,
@@ -56,11 +57,14 @@ def task_report(
     verdict, evaluation = known_verdict(run), task.evaluate(run.model)
     metrics = {"failures": verdict.failures, "checked": verdict.checked, **evaluation.metrics}
     described = _the_task(task, evaluation, run.record.imported_from is not None)
-    blocks = [verdict_banner(verdict), described, one_input.section(inside)]
     decompiled = decompiled or program.measure(run, example)
     metrics |= decompiled.metrics
-    blocks += [program.section(decompiled), *own_sections]
     measured = {analysis: analysis.measure(run) for analysis in _ANALYSES}
+    wired = measured[circuit]
+    edges = wired.circuit.edges if isinstance(wired, circuit.Circuit) else []
+    trying = live.section(live.measure(run, inside.case, verdict, decompiled.shown), edges)
+    blocks = [verdict_banner(verdict), described, trying, one_input.section(inside)]
+    blocks += [program.section(decompiled), *own_sections]
     for analysis, found in measured.items():
         if found:
             blocks.append(analysis.section(found))

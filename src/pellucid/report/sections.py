@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from pellucid.core.results import Evaluation, counted, large, percent
 from pellucid.core.run import Run, weights_hash
-from pellucid.core.verdict import MarginMap, Verdict
+from pellucid.core.verdict import Counterexample, MarginMap, Verdict
 from pellucid.report.blocks import Banner, Prose, Row, Section, Table
 from pellucid.report.charts import Curve, Heatmap
+from pellucid.report.live import InputTable
 from pellucid.report.page import Block, Report
 from pellucid.report.terms import TERMS, Term, with_definitions
 
@@ -130,13 +131,18 @@ def verdict_banner(verdict: Verdict) -> Banner:
     return Banner(verdict.headline, verdict.details, "good" if is_right else "neutral")
 
 
+def listed_cases(verdict: Verdict) -> list[Counterexample]:
+    """The worst failures, or else the closest calls."""
+    return (verdict.counterexamples or verdict.closest)[:10]
+
+
 def verdict_section(verdict: Verdict) -> Section:
     """Where the failures, or the closest calls, are."""
     blocks: list[Block] = []
-    if worst := (verdict.counterexamples or verdict.closest)[:10]:
+    if worst := listed_cases(verdict):
         rows = [[str(c.input), str(c.expected), str(c.got), c.margin] for c in worst]
         caption = "The worst failures" if verdict.failed else "The closest calls"
-        blocks.append(Table(["input", "expected", "got", "margin"], rows, caption))
+        blocks.append(InputTable(["input", "expected", "got", "margin"], rows, caption))
     if verdict.map:
         blocks.append(_margin_map(verdict.map, verdict.failed))
     meaning = Prose(

@@ -31,7 +31,7 @@ class Reader:
         self._minds_case = bool({x.lower() for x in markers} & {x.lower() for x in symbols})
         self._markers = set(map(self._folded, markers))
         self._labels = {id(slot): self._labels_of(slot) for slot in slots}
-        self.letters = all(map(_has_letters, slots))
+        self.letters = all(map(has_letters, slots))
         """Whether every value is one character, so that they may be run together."""
 
     def value(self, *texts: str, order: list[int] | None = None) -> Any:
@@ -106,7 +106,7 @@ class Reader:
             groups = self._around_the_list(" ".join(texts), typed)
         groups = [groups[place] for place in places]
         for slot, group in zip(self._slots, groups, strict=True):
-            if slot.length and len(group) == 1 and _has_letters(slot):
+            if slot.length and len(group) == 1 and has_letters(slot):
                 group[:] = group[0]
         return groups
 
@@ -218,7 +218,7 @@ class Reader:
         return exact | lower if len(lower) == len(exact) else exact
 
 
-def _has_letters(slot: Slot) -> bool:
+def has_letters(slot: Slot) -> bool:
     return all(len(str(end)) == 1 for end in _extremes(slot))
 
 

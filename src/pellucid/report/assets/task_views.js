@@ -37,7 +37,7 @@ const TaskViews = {
         const row = addRow(title, className);
         for (const position of positions) {
           const cell = addElement(row, "td", position < strengths.length ? "share" : "", cells[position] ?? "");
-          if (position < strengths.length) cell.style.setProperty("--strength", `${55 * strengths[position]}%`);
+          if (position < strengths.length) cell.style.setProperty("--strength", `${45 * strengths[position]}%`);
         }
       }
     }
