@@ -1,14 +1,23 @@
 """Each way of using a page, in each browser. They share a file so that each starts only once."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from browsers.reader import Reader
 
 import pellucid
+from pellucid.analysis import live
+from pellucid.core.verdict import Verdict
 from pellucid.report import Heatmap, Prose, Report, Stepper
 from pellucid.report.grid import Cell, Grid, Grids, Scene
+from pellucid.studies.jigsaw import samples
+from pellucid.studies.jigsaw.explorer import explorer
+from pellucid.studies.jigsaw.own_picture import with_own_picture
+from pellucid.studies.modmul import automaton, steps
+from pellucid.studies.modmul.challenge import Problem
 
 pytestmark = pytest.mark.browser
 
@@ -79,6 +88,67 @@ def test_a_stepper_goes_back_and_forth_and_draws_its_heatmaps(reader, save):
     reader.press("ENTER", "ENTER", "SHIFT+TAB", "ARROW_RIGHT", "SHIFT+TAB", "ENTER")
     assert reader.text("output") == "step 3"
     assert reader.find(".frame:not([hidden]) i").get_attribute("data-tip") == "a, b: 3"
+
+
+@pytest.fixture(scope="module")
+def live_task(save):
+    run = pellucid.load("zoo:max-1digit")
+    verdict = run.result("verdict-complete", Verdict)
+    found = live.measure(run, verdict.closest[0], verdict)
+    return save(live.section(found, [("0.1", "logits", 1.0)]))
+
+
+def test_a_model_runs_on_what_is_typed_and_back_undoes_a_switch(reader, live_task):
+    reader.open(live_task)
+    reader.enter(".entry input", "1 4 6 0 2")
+    assert reader.text(".entry output") == "6"
+    reader.click("[data-switch='0.1']")
+    reader.press("TAB", "SPACE")
+    assert [x.text for x in reader.all(".switched button")][:2] == ["0.1 ×", "0.2 ×"]
+    for _ in range(2):
+        reader.driver.back()
+    reader.until(lambda: reader.text(".switched") == "Nothing is off.")
+    assert reader.text(".entry output") == "6"
+
+
+def test_a_finger_switches_a_head_and_an_edge_off(reader, live_task):
+    reader.open(live_task)
+    reader.tap("[data-switch='0.0']")
+    reader.tap("[data-switch='0.1>logits']")
+    assert [x.text for x in reader.all(".switched button")][:2] == ["0.0 ×", "0.1 → logits ×"]
+
+
+def test_a_linked_input_prints_with_its_attention(reader, live_task):
+    reader.open(live_task, "#input=9+1+1+1+1")
+    assert reader.text(".entry output") == "9"
+    attended = np.array([0x25, 0x63, 0xC9]) * 0.45 + np.array([0xF3, 0xF5, 0xF7]) * 0.55
+    assert (np.abs(reader.printed() - attended).max(-1) < 8).sum() > 10 * 10
+
+
+def test_a_product_is_stepped_through_and_back_returns(reader, save):
+    run = pellucid.load("zoo:modmul")
+    machine = automaton.extract(run.model.arrays())
+    reader.open(save(steps.section(run, Problem(13, 29, 23), machine)))
+    reader.enter(".entry input", "2^70+1 * 3 mod 2^61-1")
+    assert reader.text(".entry output") == str((2**70 + 1) * 3 % (2**61 - 1))
+    reader.click("[data-step='1']")
+    reader.press("ENTER")
+    assert reader.text(".call figcaption").startswith("Call 3 of 73")
+    reader.driver.back()
+    reader.until(lambda: reader.text(".call figcaption").startswith("Call 2 of"))
+    reader.tap("[data-step='-1']")
+    assert reader.text(".call figcaption").startswith("Call 1 of")
+
+
+@torch.no_grad()
+def test_a_photograph_of_ones_own_is_solved(reader, save):
+    run, path = pellucid.load("zoo:jigsaw"), Path(samples.__file__).parent / "photographs/cat.jpg"
+    puzzles = run.task.shuffle(samples.photographs(32).images[:1], np.random.default_rng(0))
+    reader.open(save(*with_own_picture(run, explorer(run.task, run.model, puzzles, ["first"]))))
+    reader.find(".drop input").send_keys(str(path))
+    reader.until(lambda: reader.text(".drop [role='status']").startswith("All 16 patches"))
+    reader.click(".cell[data-link='5']")
+    assert "Put in row" in reader.text(".scene .notes")
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -84,7 +84,7 @@ class Grids(Block):
     chosen: Mapping[str, str] = field(default_factory=dict)
     """Options to start with, in place of the first."""
     template = "grid.html"
-    assets = ("grid.css", "grid.js")
+    assets: ClassVar[tuple[str, ...]] = ("grid.css", "grid.js")
 
     def data(self) -> dict[str, Any]:
         scenes = [

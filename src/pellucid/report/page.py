@@ -24,7 +24,7 @@ class Block:
     template: ClassVar[str]
     """A file in `templates/`, which sees the block as `block`."""
     assets: ClassVar[tuple[str, ...]] = ()
-    """Style sheets and scripts in `assets/`, inlined once in any page that has such a block."""
+    """Style sheets and scripts, in `assets/` or by full path, inlined once in any page with it."""
 
     def children(self) -> Sequence["Block"]:
         return ()

@@ -9,11 +9,11 @@ from pellucid.studies.jigsaw.geometry import neighbour_places
 
 BELIEFS = "batch patch place"
 
-_DAMPING = 0.4
-_SINKHORN_STEPS = 2
+DAMPING = 0.4
+SINKHORN_STEPS = 2
 # These two keep every product far above the subnormal range, where a CPU is many times slower.
-_LEAST_LOG = -30.0
-_LEAST_SUPPORT = 1e-9
+LEAST_LOG = -30.0
+LEAST_SUPPORT = 1e-9
 
 
 class Propagation(nn.Module):
@@ -41,16 +41,16 @@ class Propagation(nn.Module):
         fit = _exp(of_seams * (seams + _turned(seams).mT))
         prior = of_guess * guess + of_borders * borders.mT @ self.on_border
         # Beyond the border nothing objects to any patch.
-        silence = self.on_border[:, None] + _LEAST_SUPPORT
+        silence = self.on_border[:, None] + LEAST_SUPPORT
 
         beliefs, messages, crowding = prior, torch.zeros_like(fit), torch.zeros_like(guess[..., :1])
         for index in range(rounds):
             # What a place tells a neighbour leaves out what it heard from that neighbour.
             told = _exp((beliefs[:, None] - _turned(messages)).log_softmax(-2))
             heard = (fit @ told @ self.beside + silence).log()
-            messages = heard.lerp(messages, _DAMPING) if index else heard
+            messages = heard.lerp(messages, DAMPING) if index else heard
             beliefs = prior + of_messages * messages.sum(1)
-            for _ in range(_SINKHORN_STEPS):
+            for _ in range(SINKHORN_STEPS):
                 crowding = crowding + (beliefs - crowding).log_softmax(-2).logsumexp(-1, True)
             beliefs = tap(f"{index}.beliefs", (beliefs - crowding).log_softmax(-2), BELIEFS)
         return beliefs.log_softmax(-1)
@@ -61,4 +61,4 @@ def _turned(by_side: Tensor) -> Tensor:
 
 
 def _exp(log_probability: Tensor) -> Tensor:
-    return log_probability.clamp(min=_LEAST_LOG).exp()
+    return log_probability.clamp(min=LEAST_LOG).exp()

@@ -29,6 +29,7 @@ from pellucid.studies.jigsaw.data import ImageSet, read_images
 from pellucid.studies.jigsaw.explorer import explorer
 from pellucid.studies.jigsaw.models import Plain
 from pellucid.studies.jigsaw.opening import TERMS, opening
+from pellucid.studies.jigsaw.own_picture import with_own_picture
 from pellucid.studies.jigsaw.scoring import Attempts
 from pellucid.studies.jigsaw.solver import EncoderSolver, Solver
 from pellucid.studies.jigsaw.survey import survey
@@ -86,7 +87,8 @@ def explain(
 
     has_attention = not isinstance(run.model, Solver)
     how = Prose(f"{_ATTENTION if has_attention else _SEAMS} {_HOW_TO_EXPLORE}\n\n{chosen}")
-    blocks.append(Section("Explore", [how, explorer(task, run.model, puzzles, names)]))
+    grids = with_own_picture(run, explorer(task, run.model, puzzles, names))
+    blocks.append(Section("Explore", [how, *grids]))
 
     if has_attention:
         heads, head_metrics = findings.neighbour_heads(measured)

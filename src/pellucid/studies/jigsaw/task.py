@@ -39,7 +39,7 @@ FIRST_GUESS = "first_guess"
 POINTER = "pointer"
 """The site of a decoder's log-probabilities, of which its logits keep only the order."""
 
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
 # Small enough for the features of every pair of patches to stay in the processor's cache.
 _PAIRS_AT_ONCE = 2**14
 
@@ -93,7 +93,7 @@ class Jigsaw(Task):
         """RGB images `(batch, 3, row, column)`, from 0 to 255, to their patches in order."""
         images = augment.scale(torch.as_tensor(images).float(), self.settings.image_size)
         if self.settings.grey:
-            images = torch.einsum("c,bcyx->byx", torch.tensor(_LUMA), images)[:, None].round()
+            images = torch.einsum("c,bcyx->byx", torch.tensor(LUMA), images)[:, None].round()
         return cut_patches(images / 255, self.settings.patch_size)
 
     def shuffle(self, images: Tensor, rng: np.random.Generator) -> Batch:

@@ -2,19 +2,17 @@
 
 from pathlib import Path
 
-from torch import Tensor
-
 from pellucid.core.errors import InputError
 from pellucid.core.results import Evaluation
 from pellucid.core.run import Run
-from pellucid.report import Bars, Block, Prose, Report, Section, Stepper, Table
+from pellucid.report import Bars, Block, Prose, Report, Section, Table
 from pellucid.report.sections import (
     evaluation_table,
     run_report,
     verdict_banner,
     verdict_section,
 )
-from pellucid.studies.modmul import automaton, challenge, damage, horner, proof
+from pellucid.studies.modmul import automaton, challenge, damage, steps
 from pellucid.studies.modmul.automaton import SYMBOLS, Automaton
 from pellucid.studies.modmul.cell import Cell
 from pellucid.studies.modmul.cell_task import CellTask
@@ -22,18 +20,15 @@ from pellucid.studies.modmul.challenge import Problem
 from pellucid.studies.modmul.opening import TERMS, opening
 from pellucid.studies.modmul.states_to_carries import AutomatonChart, Meaning, arrange, state_name
 from pellucid.studies.modmul.task import ModmulTask
-from pellucid.studies.modmul.tcn import HornerTask
 from pellucid.verification import known_verdict
-
-_WIDEST_SHOWN = 64
 
 
 def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> Report:
     task = run.task
     assert isinstance(task, ModmulTask)
     problem = task.parse([input]) if input else Problem(13, 29, 23 if task.max_bits > 4 else 3)
-    if max(problem[:3]).bit_length() > _WIDEST_SHOWN:
-        raise InputError(f"a report shows numbers of up to {_WIDEST_SHOWN} bits; use `predict`")
+    if max(problem[:3]).bit_length() > steps.WIDEST_SHOWN:
+        raise InputError(f"--input takes numbers of up to {steps.WIDEST_SHOWN} bits; use `predict`")
     evaluation, verdict = task.evaluate(run.model, data), known_verdict(run)
     metrics = {**evaluation.metrics, "failures": verdict.failures}
     blocks: list[Block] = [verdict_banner(verdict)]
@@ -51,7 +46,8 @@ def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> 
     else:
         blocks.append(_tiers(evaluation))
     damaged = damage.measure(run)
-    blocks += [_steps(run, task, problem, machine), damage.section(damaged)]
+    blocks.insert(1, steps.section(run, problem, machine))
+    blocks.append(damage.section(damaged))
     if verdict.counterexamples or verdict.closest:
         blocks.append(verdict_section(verdict))
     blocks.insert(0, opening(task, verdict, evaluation, damaged, states))
@@ -150,50 +146,3 @@ def _automaton(
     caption = "The next state, and the bit written, for each value of the bits of x, y and p"
     table = Table(["state", "pass", "meaning", *symbols], rows, caption)
     return Section("What the cell computes", [summary, chart, table])
-
-
-def _steps(run: Run, task: ModmulTask, problem: Problem, machine: Automaton | None) -> Section:
-    a, b, p, _ = problem
-    title = f"{a} × {b} mod {p}, step by step"
-    calls: list[tuple[Tensor, Tensor]] = []
-
-    def recorded(bits: Tensor) -> Tensor:
-        calls.append((bits, logits := run.model(bits)))
-        return logits
-
-    (answer,) = task.multiply(recorded, [problem])
-    judgement = "which is right" if answer == problem.answer else f"but it is {problem.answer}"
-    outcome = f"The model answers **{answer}**, {judgement}."
-    if machine is None and not isinstance(task, HornerTask):
-        given = f"It is given the residues {a % p} and {b % p}, which were found by hand."
-        return Section(title, [Prose(f"{outcome} {given}")])
-    factor = task.factor if isinstance(task, CellTask) else 2
-    frames = {
-        f"Call {n} of {len(calls)}": _call(*call, factor, machine)
-        for n, call in enumerate(calls, 1)
-    }
-    summary = Prose(
-        f"{outcome} A running total starts at 0. For each bit of an operand, from the highest, the "
-        f"network doubles the total and adds `y` if the bit is 1. The bits of {b} go first, with "
-        f"`y` = 1, to give its residue. Then the bits of {a} follow, with that residue as `y`."
-    )
-    return Section(title, [summary, Stepper(frames)])
-
-
-def _call(bits: Tensor, logits: Tensor, factor: int, machine: Automaton | None) -> Table:
-    """One call of the network, with the highest bit on the left."""
-    x, y, p, gates = horner.numbers_of(bits[0].T)
-    (got,), gate, width = horner.numbers_of(logits > 0), gates & 1, bits.shape[1]
-    numbers = {"x": x, "y": y, "p": p, "written": got}
-    rows = [[name, str(value), *f"{value:0{width}b}"] for name, value in numbers.items()]
-    addition = proof.Addition(x, y, p, gate, factor)
-    if machine is not None:
-        first, second, _ = proof.trace(machine, addition)
-        rows[3:3] = [
-            [f"{name} pass, from {state_name(start)}", "", *map(state_name, reversed(states))]
-            for name, (start, *states) in (("first", first), ("second", second))
-        ]
-    caption = f"{addition} gives {got}"
-    if got != addition.answer:
-        caption += f", not {addition.answer}"
-    return Table(["", "value", *(f"bit {i}" for i in reversed(range(width)))], rows, caption)
