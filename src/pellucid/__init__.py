@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# A rule calls this millions of times, so it is not looked up through `__getattr__`.
+from pellucid.tasks.variables import variable as variable
+
 if TYPE_CHECKING:
     from pellucid.api import *  # noqa: F403
 

@@ -62,3 +62,23 @@ def test_a_measure_that_cannot_work_is_refused_before_training(write, tiny, tmp_
     with pytest.raises(pellucid.InputError):
         pellucid.train(write(), out=tmp_path / "run", settings=tiny, measure=measure)
     assert not (tmp_path / "run").exists()
+
+
+def test_any_measure_is_plotted_over_the_snapshots(write, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("pellucid.report.figures.render", lambda *_: b"%PDF")  # It is slow.
+
+    def norm(run):
+        return None if run.step == 0 else run.model.embed.weight.norm()
+
+    settings = tiny | {"train.snapshots": 2}
+    run = pellucid.load(pellucid.train(write(), out=tmp_path / "run", settings=settings))
+    found = pellucid.analysis.formation.measure(run, norm)
+    assert found.steps == [0, 4, 8] and found.labelled().values[0, 0].isnan()
+    assert found.lines["norm"][1] == run.snapshot(4).embed.weight.norm().item()
+    told = pellucid.explain(run, over_training=[norm, "Attribution"], figures=tmp_path / "figures")
+    assert "Over training: attribution" in told.report.read_text(encoding="utf-8")
+    assert tmp_path / "figures" / "over-training--norm.pdf" in told.figures
+    with pytest.raises(pellucid.InputError, match="did you mean 'ablation'"):
+        pellucid.explain(run, over_training="ablations")
+    with pytest.raises(pellucid.InputError, match="no earlier weights"):
+        pellucid.explain(run, step=0, over_training=norm)

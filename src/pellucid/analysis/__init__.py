@@ -8,13 +8,17 @@ from pellucid.analysis import (
     attribution,
     circuit,
     disagreement,
+    formation,
+    frequencies,
     grokking,
     heads,
     lengths,
+    neurons,
     one_input,
     patching,
     program,
     proof,
+    variables,
 )
 
 __all__ = [
@@ -22,11 +26,15 @@ __all__ = [
     "attribution",
     "circuit",
     "disagreement",
+    "formation",
+    "frequencies",
     "grokking",
     "heads",
     "lengths",
+    "neurons",
     "one_input",
     "patching",
     "program",
     "proof",
+    "variables",
 ]

@@ -8,14 +8,17 @@ from pellucid.analysis import (
     attribution,
     circuit,
     disagreement,
+    frequencies,
     grokking,
     lengths,
     live,
+    neurons,
     one_input,
     patching,
     program,
     proof,
     samples,
+    variables,
     views,
 )
 from pellucid.analysis.opening import opening
@@ -32,7 +35,17 @@ from pellucid.tasks.beginnings import growing_list
 from pellucid.tasks.token_task import TokenTask
 from pellucid.verification import known_verdict
 
-_ANALYSES: tuple[Any, ...] = (lengths, grokking, circuit, attribution, patching, ablation)
+_ANALYSES: tuple[Any, ...] = (
+    lengths,
+    grokking,
+    variables,
+    circuit,
+    frequencies,
+    neurons,
+    attribution,
+    patching,
+    ablation,
+)
 """Each has `measure(run)`, which gives None or a value with `metrics`, and `section(value)`."""
 
 
@@ -60,6 +73,8 @@ def task_report(
     decompiled = decompiled or program.measure(run, example)
     metrics |= decompiled.metrics
     measured = {analysis: analysis.measure(run) for analysis in _ANALYSES}
+    if waves := measured[frequencies]:
+        measured[frequencies] = frequencies.with_formation(run, waves)
     wired = measured[circuit]
     edges = wired.circuit.edges if isinstance(wired, circuit.Circuit) else []
     trying = live.section(live.measure(run, inside.case, verdict, decompiled.shown), edges)

@@ -24,6 +24,7 @@ from pellucid.core.run import Run
 from pellucid.core.taps import Tap
 from pellucid.layers.attention import MultiHeadAttention
 from pellucid.studies.choosing import Automaton, Slot, task
+from pellucid.tasks.variables import variable
 
 __all__ = [
     "Automaton",
@@ -51,5 +52,6 @@ __all__ = [
     "sweep",
     "task",
     "train",
+    "variable",
     "verify",
 ]

@@ -1,18 +1,35 @@
 """Writing a model's report."""
 
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pellucid import studies
+from pellucid import analysis, studies
+from pellucid.analysis import formation
 from pellucid.api.pages import Page, page_path
 from pellucid.api.predict import as_typed
 from pellucid.api.runs import RunLike, finite, load_finite
+from pellucid.core.errors import unknown
 from pellucid.core.run import REPORT, Run
 from pellucid.core.settings import typed_options
 from pellucid.report.figures import figures_folder, save_figures
 from pellucid.studies.choosing import StudyLike
+from pellucid.training.measures import Measure, MeasureLike, as_measure
+
+_MEASURED = (
+    "ablation",
+    "attribution",
+    "circuit",
+    "frequencies",
+    "heads",
+    "lengths",
+    "neurons",
+    "patching",
+    "variables",
+)
 
 
 class Explanation(Page):
@@ -33,6 +50,7 @@ def explain(
     *,
     study: StudyLike | None = None,
     step: int | None = None,
+    over_training: Sequence[MeasureLike] | MeasureLike = (),
     figures: str | Path | None = None,
     **options: Any,
 ) -> Explanation:
@@ -43,6 +61,8 @@ def explain(
         out: The page. The default is in the run's folder or, if that is read-only, the current one.
         study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
         step: Explain the snapshot from this step of training, in `report-step-N.html`.
+        over_training: Measures to plot over the run's snapshots. Each is the name of a module of
+            `pellucid.analysis`, a function of a run, or a file that defines one as `measure`.
         figures: A folder in which also to write each chart as PDF, and each table as CSV.
         options: The study's own, such as the `input` to look into.
     """
@@ -54,11 +74,29 @@ def explain(
     if options.get("input") is not None:
         options["input"] = as_typed(options["input"])
     options = typed_options(write_report, options)
+    formed = [
+        formation.section(formation.measure(run, measure), f"Over training: {name}")
+        for name, measure in _measures(over_training)
+    ]
     with torch.no_grad():
         report = write_report(run, **options)
+    report.blocks += formed
     report.save(path)
     written = save_figures(report.blocks, folder) if folder else []
     return Explanation(report=path, metrics=report.metrics, figures=written)
+
+
+def _measures(given: Sequence[MeasureLike] | MeasureLike) -> list[tuple[str, Measure]]:
+    """Each with its name. All are found before any is taken."""
+    found = []
+    for one in given if isinstance(given, Sequence) and not isinstance(given, str) else [given]:
+        if isinstance(one, str) and not one.lower().endswith(".py"):
+            if one.lower() not in _MEASURED:
+                raise unknown("measure", one, _MEASURED)
+            one = getattr(analysis, one.lower())
+        name = Path(one).stem if isinstance(one, str | PathLike) else getattr(one, "__name__", "")
+        found.append((name.rpartition(".")[2].strip("<>") or "a measure", as_measure(one)))
+    return found
 
 
 def _report_path(run: Run, step: int | None) -> Path:

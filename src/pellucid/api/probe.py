@@ -5,18 +5,18 @@ from typing import Any
 from pellucid import studies
 from pellucid.api.runs import RunLike, load_finite
 from pellucid.core.errors import InputError
+from pellucid.core.results import Probing
 from pellucid.core.settings import typed_options
 from pellucid.studies.choosing import StudyLike
-from pellucid.studies.study import Probing
 
 
 def probe(run: RunLike, *, study: StudyLike | None = None, **options: Any) -> Probing:
-    """Read the task's hidden state, such as a game's board, from each layer's activations.
+    """Find the task's hidden state in each layer: its rule's variables, or a game's board.
 
     Args:
         run: A run folder, `"zoo:NAME"`, or what `load`, `train` or `import_run` returned.
         study: The run's task, if it is the user's own: its file, or what `pellucid.task` made.
-        options: The study's own, such as `games`.
+        options: The study's own, such as `variables` or `games`.
     """
     run = load_finite(run, study)
     read_state = studies.get(run.record.study).probe

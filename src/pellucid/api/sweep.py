@@ -25,6 +25,8 @@ from pellucid.studies.choosing import StudyLike, choose
 from pellucid.studies.study import Study
 from pellucid.sweeps.grid import Point, Seeds, expand, typed
 from pellucid.sweeps.groups import Entry
+from pellucid.tasks.splits import Splits
+from pellucid.tasks.tracing import marks_variables
 
 _PRINTED_ERRORS = 10
 
@@ -136,6 +138,8 @@ def sweep(
     axes = {**(settings or {}), **({} if steps is None else {"train.steps": steps})}
     points = expand(recipes, axes, seeds)
     stages = _stages(chosen.study, points[0], verify, search, probe)
+    if probe and chosen.definition and not marks_variables(Splits(chosen.definition, 1)):
+        raise InputError("this rule marks no pellucid.variable to probe; leave out --probe")
 
     home = Path(out or Path("runs", f"{chosen.label}-sweep")).expanduser()
     if home.is_file() or (home / RECORD).exists():

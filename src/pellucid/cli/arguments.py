@@ -13,6 +13,7 @@ from pellucid.core.errors import InputError
 _RUN = "a run folder, or zoo:NAME for a shipped model"
 _TASK_FILE = "the run's task file, if it has one; this runs the file"
 _MEASURE = "also log what `def measure(run)` in this file returns; this runs the file"
+_OVER_TRAINING = "also plot these over the snapshots: such as variables or ablation, or a .py file"
 _STUDY_OPTIONS = "A study may take more options; its page in the docs lists them."
 
 
@@ -155,7 +156,9 @@ def _parser() -> _Parser:
     add("--seconds", type=float, metavar="S", help="how long to go on (default: 600)")
     add("--seed", type=int, metavar="N", help="default: 0")
 
-    add = command("probe", "probe", "read a game's board from each layer", "options")
+    add = command(
+        "probe", "probe", "find a rule's variables, or a game's board, in each layer", "options"
+    )
     run_arguments(add)
 
     add = command("decompile", "decompile", "write a short program that predicts a model")
@@ -168,6 +171,7 @@ def _parser() -> _Parser:
     add("--out", metavar="FILE", help="default: report.html in the run folder")
     add("--input", nargs="+", metavar="INPUT", help="the input to look into")
     add("--step", type=int, metavar="N", help="explain the snapshot from this step of training")
+    add("--over-training", nargs="+", metavar="M", help=_OVER_TRAINING)
     add("--figures", metavar="DIR", help="also write each chart as PDF and each table as CSV")
     add("--data", metavar="PATH", help="data to measure on, for a study that reads any")
 

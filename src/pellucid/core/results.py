@@ -1,5 +1,6 @@
 """What commands return: values that print for people and serialise for programs."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
@@ -20,6 +21,14 @@ class Result(BaseModel):
     def failed(self) -> bool:
         """Whether the command ends with status 1."""
         return False
+
+
+class Probing(Result):
+    """What `probe` finds."""
+
+    @abstractmethod
+    def figures(self) -> dict[str, float]:
+        """What a sweep keeps of it, the chief figure first."""
 
 
 class Interval(BaseModel):

@@ -23,6 +23,8 @@ from pellucid.interp.labelled import Labelled
 from pellucid.interp.logits import attribute_logits, logit_lens
 from pellucid.interp.patching import attribution_patch, patch
 from pellucid.interp.paths import path_patch
+from pellucid.interp.probing import Probe, probe
+from pellucid.interp.subspaces import Subspace, find_subspace
 from pellucid.interp.weights import Weights
 
 __all__ = [
@@ -32,7 +34,9 @@ __all__ = [
     "EditedModel",
     "Labelled",
     "Metric",
+    "Probe",
     "SiteAxes",
+    "Subspace",
     "TopInputs",
     "Weights",
     "ablate",
@@ -42,6 +46,7 @@ __all__ = [
     "composition",
     "find_circuit",
     "find_edges",
+    "find_subspace",
     "implicit_attention",
     "log_probability",
     "logit",
@@ -51,6 +56,7 @@ __all__ = [
     "ov_circuit",
     "patch",
     "path_patch",
+    "probe",
     "qk_circuit",
     "replace",
     "score_edges",

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pellucid.analysis import variables
 from pellucid.analysis.task_report import explain
 from pellucid.core.recipe import Recipe, TrainSettings
 from pellucid.core.run import Run
@@ -45,6 +46,7 @@ STUDY = Study(
     summary="a task of your own",
     recipes={"default": default},
     explain=explain,
+    probe=variables.probe,
     trainable=False,
 )
 

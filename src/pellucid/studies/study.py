@@ -1,24 +1,17 @@
 """What a study gives to the commands."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pellucid.core.errors import unknown
 from pellucid.core.recipe import Recipe
-from pellucid.core.results import Result
+from pellucid.core.results import Probing
 from pellucid.core.run import Run
 from pellucid.report import Block, Report
 
 Exporter = Callable[[Run, Path], list[str] | None]
 """Writes a run's files into an empty folder, and may return remarks on what had to change."""
-
-
-class Probing(Result):
-    @abstractmethod
-    def figures(self) -> dict[str, float]:
-        """What a sweep keeps of it, the chief figure first."""
 
 
 @dataclass(frozen=True)

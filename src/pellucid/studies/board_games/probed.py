@@ -8,11 +8,11 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from pellucid.core import files
+from pellucid.core.results import Probing
 from pellucid.core.run import Run, is_hooked
 from pellucid.interp.probes import LinearProbes
 from pellucid.studies.board_games.directions import with_empty
 from pellucid.studies.board_games.positions import Accuracy
-from pellucid.studies.study import Probing
 
 FIGURES, THROUGH_TRAINING, WEIGHTS = "probes", "probes-training", "probes.safetensors"
 _RARE = 0.002
