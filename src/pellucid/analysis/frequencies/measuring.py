@@ -22,9 +22,9 @@ _KEY_SHARE, _MOST_STANDING_OUT = 0.5, 1 / 3
 """Those above the mean must hold this share of the variance, and be at most this share of all."""
 _KEPT, _LEFT = 0.9, 0.5
 """Of the accuracy above chance: the least that keys give alone, and the most that they leave."""
-_NEARLY_ALL, _COUNTS_TRIED = 0.99, 16
+_NEARLY_ALL, _NEARLY_NONE, _COUNTS_TRIED = 0.99, 0.002, 16
 _TUNED = 0.5
-_MOST_SNAPSHOTS, _MOST_LISTED = 40, 24
+_MOST_SNAPSHOTS, _MOST_LISTED = 40, 12
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,8 @@ def measure(run: Run) -> Frequencies | None:
         return Test(*(numbers.accuracy(stack, solved, kept) for kept in (chosen, ~chosen)))
 
     order = shares.argsort(descending=True)
-    count = _count_keys(stack, numbers, order.argsort(), len(above), Solved.of(run, "validation"))
+    choosing = Solved.of(run, "validation", times=2)
+    count = _count_keys(stack, numbers, order.argsort(), len(above), choosing)
     keys, is_key = (1 + order[:count]).tolist(), order.argsort() < count
     found = replace(found, keys=keys, test=tested(is_key), control=tested(as_many(is_key, ~is_key)))
     if not found.confirmed:
@@ -167,7 +168,7 @@ def _count_keys(stack: Stack, numbers: Numbers, ranks: Tensor, least: int, solve
     counts = np.linspace(least, max(least, len(ranks) // 2), _COUNTS_TRIED).round().astype(int)
     for count in dict.fromkeys(counts.tolist()):
         left = numbers.accuracy(stack, solved, ranks >= count) - solved.chance
-        if left > (1 - _NEARLY_ALL) * lead:
+        if left > _NEARLY_NONE * lead:
             continue
         if numbers.accuracy(stack, solved, ranks < count) - solved.chance >= _NEARLY_ALL * lead:
             return int(count)

@@ -10,6 +10,7 @@ from pellucid.core.results import percent
 from pellucid.report import Bars, Block, Curve, Heatmap, Prose, Row, Section, Table
 
 _MOST_BARS = 64
+_ENOUGH = 0.95
 _TITLE = "Frequencies: waves in the numbers' embeddings"
 
 
@@ -44,6 +45,10 @@ def _finding(found: Frequencies) -> str:
     opening = f"{named} hold {percent(share)} of the variance"
     if not found.confirmed:
         return f"{opening}, but **the tests do not confirm them** as the model's method. {tests}"
+    growing = enumerate((found.with_strongest or {}).values(), 1)
+    count, alone = next((x for x in growing if x[1] >= _ENOUGH * found.accuracy), (len(keys), 0))
+    if count < len(keys):
+        tests += f" Some are spares: the strongest {count} alone give {percent(alone)}."
     if keys == list(range(1, len(keys) + 1)):
         tests += (
             " These are the lowest, as for anything that changes smoothly with a number's size."
@@ -56,7 +61,7 @@ def _spectrum(found: Frequencies) -> Block:
     chart: Curve | Bars = Curve(frequencies, shares, size=(7, 2.6))
     if len(frequencies) <= _MOST_BARS:
         labels = [str(k) for k in frequencies]
-        chart = Bars(labels, shares, size=(max(4.8, len(labels) / 6), 2.6))
+        chart = Bars(labels, shares, size=(max(4.8, len(labels) / 5), 2.6))
     title = "The embedding's variance, by frequency"
     return replace(chart, title=title, x_label="frequency", y_label="share")
 
@@ -83,15 +88,16 @@ def _table(found: Frequencies, without: dict[int, float], strongest: dict[int, f
         + [own.by_frequency[key] for own in layers]
         for key, left in without.items()
     ]
-    return Table(columns, rows, "The key frequencies")
+    which = "The" if len(rows) == len(found.keys) else "The strongest"
+    return Table(columns, rows, f"{which} key frequencies")
 
 
 def _forming(found: Formation, keys: list[int]) -> list[Block]:
     share = found.lines["all keys"]
     words = (
         f"**How they formed.** Those same frequencies held {percent(share[0])} of the variance at "
-        f"step {found.steps[0]:,}, and {percent(share[-1])} at step {found.steps[-1]:,}. While the "
-        "model is right on its training inputs without them, it is working from memory."
+        f"step {found.steps[0]:,}, and {percent(share[-1])} at step {found.steps[-1]:,}. Each "
+        "snapshot is scored whole, with only those frequencies, and without them."
     )
     accuracies = [name for name in found.lines if name.startswith(("training", "test"))]
     each = np.array([found.lines[f"frequency {key}"] for key in sorted(keys)])
