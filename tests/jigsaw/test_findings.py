@@ -67,7 +67,7 @@ def test_look_alikes_are_compared_within_each_picture():
         return look_alikes.section(look_alikes.measure(measured, names)).blocks[0].text
 
     assert "In 20 of them they are placed right less often, and in 0" in text(map(str, range(20)))
-    assert "On any measure, the pictures agree no more" in text("a" * 10 + "b" * 10)
+    assert "too few, or differ too much, to judge by any measure" in text("a" * 10 + "b" * 10)
 
 
 def test_crops_of_one_picture_count_once_in_an_interval():

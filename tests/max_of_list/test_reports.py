@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import pellucid
+from pellucid.analysis import one_input
 from pellucid.core.taps import Cache
 
 
@@ -69,3 +70,15 @@ def test_hovering_shows_the_models_own_attention(digits_report, open_page, schem
 @pytest.mark.browser
 def test_the_page_is_accessible(digits_report, audit):
     audit(digits_report)
+
+
+def test_a_head_that_stares_at_a_five_is_said_to_favour_fives():
+    run, cache = pellucid.load("zoo:max-1digit"), Cache("*.pattern")
+    found = one_input.measure(run, [3, 7, 2, 5, 1]).weakest.habits
+    assert {habit.head: habit.token for habit in found if habit.favours_token} == {
+        "0.0": "5",
+        "0.2": "5",
+    }
+    with torch.no_grad():  # The 5 has moved, and is not the largest.
+        run.model(run.task.encode([[5, 9, 8, 0, 6]]), tap=cache)
+    assert cache["blocks.0.attn.pattern"][0, [0, 2], 10].argmax(1).tolist() == [1, 1]

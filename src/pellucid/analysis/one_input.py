@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pellucid import interp
-from pellucid.analysis import samples, views
+from pellucid.analysis import habits, samples, views
 from pellucid.analysis.attribution import rivals
 from pellucid.core.prompts import PAD
 from pellucid.core.run import Run
@@ -33,6 +33,7 @@ class Weakest:
     """Each part's direct share of the lead."""
     lens: interp.Labelled
     """The lead after each layer."""
+    habits: list[habits.Habit]
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ def _weakest(run: Run, task: TokenTask, one: Inputs) -> Weakest | None:
         float(leads[weakest]),
         interp.attribute_logits(run, tokens, lead).sel(batch=0),
         interp.logit_lens(run, tokens, lead),
+        habits.measure(run, tokens[0, : tokens.shape[1] - span + weakest + 1]),
     )
 
 
@@ -141,4 +143,4 @@ def _weakest_blocks(weakest: Weakest) -> list[Block]:
         f"{weakest.rival} by {abs(weakest.lead):.3g}. The part that writes most of that directly "
         f"is **{shares.labels('part')[chief]}**, with {abs(shares.values[chief]):.3g}."
     )
-    return [words, Row([shares.chart(), weakest.lens.chart()])]
+    return [words, Row([shares.chart(), weakest.lens.chart()]), *habits.blocks(weakest.habits)]

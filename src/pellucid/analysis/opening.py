@@ -2,6 +2,7 @@
 
 from pellucid.analysis import views
 from pellucid.analysis.ablation import Ablation
+from pellucid.analysis.heads import Heads
 from pellucid.core.results import Evaluation, counted, percent
 from pellucid.core.run import Run
 from pellucid.core.verdict import Verdict
@@ -16,6 +17,7 @@ def opening(
     verdict: Verdict,
     evaluation: Evaluation,
     ablation: Ablation | None,
+    heads: Heads | None,
 ) -> Opening:
     """Whether the model of `run` is right, how it works, and how that is known."""
     right = is_it_right(verdict)
@@ -24,10 +26,7 @@ def opening(
         right += f", and it is right on {share} of {evaluation.examples:,} test inputs"
     how, evidence = f"It is {views.stack_of(run).settings.described}", how_verified(verdict)
     if ablation:
-        how += f", in which {_enough(ablation)}"
-        if ablation.circuit.parts:
-            missed = ablation.most_missed
-            how += f"; without {missed}, it gets {percent(ablation.without[missed])} right"
+        how += f", in which {_enough(ablation)}{_chief_part(ablation, heads)}"
         evidence += f", and its parts were switched off in turn on {ablation.inputs:,} inputs"
     return Opening(f"{right}.", f"{how}.", f"{evidence}.")
 
@@ -42,3 +41,17 @@ def _enough(found: Ablation) -> str:
     named = f" ({', '.join(parts)})" if len(parts) <= _MOST_NAMED else ""
     verb = "is" if len(parts) == 1 else "are"
     return f"{len(parts)} of its {total}{named} {verb} enough to get {share} of a sample right"
+
+
+def _chief_part(found: Ablation, heads: Heads | None) -> str:
+    """What the most needed of the described heads does, or else which part is missed most."""
+    described = [head for head in heads.heads.values() if head.follows_rule] if heads else []
+    if described:
+        head = min(described, key=lambda head: found.without[f"head {head.name}"])
+        copies = ", and copies what it finds to the answer" if head.copies else ""
+        share = percent(head.looks.share)
+        return f"; head {head.name} looks at {head.words} in {share} of cases{copies}"
+    if len(found.circuit.parts) < 2:
+        return ""
+    missed = found.most_missed
+    return f"; without {missed}, it gets {percent(found.without[missed])} right"

@@ -84,7 +84,8 @@ def task_report(
         if found:
             blocks.append(analysis.section(found))
             metrics |= found.metrics
-    blocks.insert(0, opening(run, verdict, evaluation, measured[ablation]))
+    heads = wired.heads if isinstance(wired, circuit.Circuit) else None
+    blocks.insert(0, opening(run, verdict, evaluation, measured[ablation], heads))
     both = measured[patching], measured[ablation]
     if all(both) and (disputes := disagreement.measure(*both)):
         blocks.append(disagreement.section(disputes))

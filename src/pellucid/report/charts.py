@@ -35,7 +35,7 @@ class Curve(Chart):
         for index, (name, y) in enumerate(self.lines.items()):
             axes.plot(self.x, y, label=name, marker=marker, markersize=3.5, **_line_style(index))
         if np.issubdtype(np.asarray(self.x).dtype, np.integer):  # There is no layer 2.5.
-            axes.locator_params("x", integer=True)
+            axes.locator_params("x", integer=True, nbins=round(1.4 * self.size[0]))
         _scale(axes, self.log_x, self.log_y)
         if len(self.lines) > 1:
             axes.legend()
@@ -145,7 +145,7 @@ class Bars(Chart):
     def narrowed(self) -> Chart | None:
         if not self._crowd(NARROW):
             return super().narrowed()
-        height = max(2.2, 0.7 + 0.18 * len(self.labels))
+        height = max(2.2, 0.7 + 0.18 * len(self.labels), 0.7 + 0.075 * len(self.x_label))
         return replace(self, size=(NARROW, height), sideways=True)
 
     def _crowd(self, inches: float) -> bool:

@@ -134,7 +134,7 @@ def section(found: LookAlikes) -> Section:
         [f"{low} to {high}", count, *itertools.starmap(_written, means.items())]
         for (low, high), (count, means) in found.by_distance.items()
     ]
-    caption = "By distance to the most similar patch. Each row is from other pictures"
+    caption = "By distance to the most similar patch, with all pictures pooled"
     tables.append(Table(["distance", "patches", *names], rows, caption))
     return Section("Near-identical patches", [Prose(text), *tables])
 
@@ -148,7 +148,7 @@ def _what_holds(found: LookAlikes) -> str:
             sentences.append(f"In {more:,} of them {finding}, and in {fewer:,} it is the reverse.")
     if len(sentences) < len(found.contrasts):
         which = "any other measure" if sentences else "any measure"
-        sentences.append(f"On {which}, the pictures agree no more than they could by chance.")
+        sentences.append(f"The pictures are too few, or differ too much, to judge by {which}.")
     return " ".join(sentences)
 
 

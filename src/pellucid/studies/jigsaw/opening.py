@@ -18,18 +18,24 @@ TERMS = (
 
 
 def opening(
-    evaluation: Evaluation, is_bundled: bool, tested: Controls | Ablations | None
+    evaluation: Evaluation,
+    is_bundled: bool,
+    validation: float | None,
+    tested: Controls | Ablations | None,
 ) -> Opening:
     """Whether the model is right, how it works, and how that is known.
 
     Args:
         evaluation: Its scores.
         is_bundled: Whether those are on crops of the bundled photographs.
+        validation: The share of training's own held-out puzzles that it solved, if known.
         tested: What taking its parts away showed, if that was tried.
     """
     solved, sample = evaluation.metrics["puzzle_accuracy"], f"{evaluation.examples:,} puzzles"
     if is_bundled:
         sample += f" cut from {evaluation.intervals['puzzle_accuracy'].n} photographs"
+        if validation is not None:
+            sample += f", and in {percent(validation)} of those held out from its own training set"
     judgement = "As far as a sample shows" if solved == 1 else "Not always"
     right = f"{judgement}: it puts every patch in its place in {percent(solved)} of {sample}."
     if isinstance(tested, Controls):

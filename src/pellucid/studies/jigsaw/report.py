@@ -98,10 +98,11 @@ def explain(
         tested = ablations.measure(task, run.model, found.images)
         blocks += ablation_sections.sections(tested)
         metrics |= ablation_sections.metrics(tested)
+    validation = history[-1]["puzzle_accuracy"] if (history := run.history()) else None
     alike = look_alikes.measure(measured, pictures, has_attention)
     failures, failure_metrics = findings.failures(measured, task.across, found.names)
     blocks = [
-        opening(evaluation, own is None, tested),
+        opening(evaluation, own is None, validation, tested),
         *blocks,
         look_alikes.section(alike),
         failures,
