@@ -251,7 +251,8 @@ def section(found: Heads) -> Section:
     opening = (
         "A **case** is an input and a position at which patching the head's output moves the "
         f"answer, among {found.pairs:,} pairs. Positions count from 0. Each description is "
-        "checked in every case, and then by changing the model."
+        "checked in every case, and then by changing the model. At other positions, which do not "
+        "move the answer, a head may look anywhere."
     )
     blocks: list[Block] = [Prose("\n\n".join([opening, *map(_paragraph, found.heads.values())]))]
     return Section(title, blocks)

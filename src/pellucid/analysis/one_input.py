@@ -22,7 +22,7 @@ from pellucid.tasks.token_task import TokenTask
 
 @dataclass(frozen=True)
 class Weakest:
-    """The output at which the right token leads least."""
+    """The output at which the right token leads least. Of a right answer, one of its own."""
 
     number: int
     out_of: int
@@ -77,7 +77,9 @@ def _weakest(run: Run, task: TokenTask, one: Inputs) -> Weakest | None:
     span, right, wrong = targets.shape[1], targets[0], rivals(run, tokens, targets)[0]
     logits, each = final_logits(run.model, tokens, span)[0], torch.arange(span)
     leads = logits[each, right] - logits[each, wrong]
-    weakest = int(leads.argmin())
+    # A fixed word after the answer is of interest only if it is wrong.
+    answered = span - len(task.layout.ending)
+    weakest = int(leads[:answered].argmin() if answered > 0 and leads.min() > 0 else leads.argmin())
     lead = interp.logit_difference(right[weakest], wrong[weakest], position=weakest - span)
     return Weakest(
         weakest + 1,
@@ -137,7 +139,7 @@ def _weakest_blocks(weakest: Weakest) -> list[Block]:
     chief = int(shares.values.argmax() if ahead else shares.values.argmin())
     where = "Here"
     if weakest.out_of > 1:
-        where = f"At the weakest output, number {weakest.number} of {weakest.out_of},"
+        where = f"At output {weakest.number} of {weakest.out_of}, where the answer is least sure,"
     words = Prose(
         f"{where} the logit of **{weakest.right}** {'leads' if ahead else 'trails'} that of "
         f"{weakest.rival} by {abs(weakest.lead):.3g}. The part that writes most of that directly "

@@ -49,8 +49,8 @@ def _chief_part(found: Ablation, heads: Heads | None) -> str:
     if described:
         head = min(described, key=lambda head: found.without[f"head {head.name}"])
         copies = ", and copies what it finds to the answer" if head.copies else ""
-        share = percent(head.looks.share)
-        return f"; head {head.name} looks at {head.words} in {share} of cases{copies}"
+        habit = f"{percent(head.looks.share)} of the time{copies}"
+        return f"; where it matters, head {head.name} looks at {head.words} {habit}"
     if len(found.circuit.parts) < 2:
         return ""
     missed = found.most_missed

@@ -145,7 +145,8 @@ _LANGUAGE = (
     "positions so far, and the more at one the higher its score. `gather` brings back what is "
     "there, which is a **mixture** if the head looks at several. The last lines score each output, "
     "and the highest is chosen. In the table, an arrow points to where a head looks most, and a "
-    "percentage is the largest share of a mixture."
+    "percentage is the largest share of a mixture. A line describes its head only at the positions "
+    "that the answer depends on; at others, the maps above may show it looking somewhere else."
 )
 
 

@@ -67,6 +67,7 @@ TERMS = (
     Term(
         "logit lens",
         "The logits that the model would give if it stopped after an earlier layer.",
+        "lens",
     ),
     Term(
         "margin",
@@ -86,6 +87,12 @@ TERMS = (
         "ablate",
         "To switch a part off, by replacing its output with its average or with zero.",
         "[Aa]blat(?:e|ed|ing|ion)",
+    ),
+    Term(
+        "patching",
+        "Running one input with some of the model's inner numbers taken from another, to see what "
+        "those numbers carry.",
+        "[Pp]atch(?:ed|ing)",
     ),
     Term(
         "probe",

@@ -132,8 +132,8 @@ def _automaton(
         title="The minimised automaton",
         size=(9.5, 4.6),
         caption="A circle has a state's name and carry; the thick ones are where the first pass "
-        "starts. An arrow has the values of its sum's bits, at one position, that take it; others "
-        "leave the state as it is. A dashed arrow leads from the first pass's end to the second. "
+        "starts. An arrow is a change of state, and the table has the bits that cause it; a number "
+        "on one is their sum. A dashed arrow leads from the first pass's end to the second. "
         "States that no valid input uses are in the table only.",
     )
     rows = []
