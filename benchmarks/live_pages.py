@@ -25,6 +25,7 @@ INPUTS = {
     "jigsaw": None,
     "jigsaw-plain": None,
 }
+GAMES = ["othello-transformer", "othello-jamba", "othello-mamba", "othello-mamba-next"]
 PICTURE = Path(pellucid.__file__).parent / "studies/jigsaw/photographs/cat.jpg"
 
 # A task that is queued from an animation frame runs once that frame has been painted.
@@ -61,8 +62,31 @@ def measure(browser, path, draw):
     return openings, answers
 
 
+def play(browser, path):
+    """As `measure`, for each move of a random game, and for a flip after each."""
+    openings, answers = [], []
+    for _ in range(3):
+        page = browser.new_page()
+        page.goto(path.resolve().as_uri())
+        openings.append(page.evaluate(OPENED))
+        if len(openings) < 3:
+            page.close()
+    page.evaluate(WATCH)
+    page.get_by_role("button", name="New game").click()
+    board = page.locator(".board").first
+    legal, discs = board.locator(".cell:has(.dot-mark)"), board.locator('[data-piece="1"]')
+    while legal.count():
+        for squares in (legal, discs):
+            squares.nth(chance.randrange(squares.count())).focus()
+            page.evaluate(OPENED)
+            page.keyboard.press("Enter")
+            answers.append(page.evaluate("took"))
+    page.close()
+    return openings, answers
+
+
 def main(folder):
-    paths = {name: folder / f"{name}.html" for name in INPUTS}
+    paths = {name: folder / f"{name}.html" for name in [*INPUTS, *GAMES]}
     for name, path in paths.items():
         if not path.exists():
             pellucid.explain(f"zoo:{name}", path)
@@ -70,7 +94,10 @@ def main(folder):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for name, path in paths.items():
-            openings, answers = measure(browser, path, INPUTS[name])
+            if name in GAMES:
+                openings, answers = play(browser, path)
+            else:
+                openings, answers = measure(browser, path, INPUTS[name])
             print(
                 f"| `zoo:{name}` | {path.stat().st_size / 1e6:.2f} MB "
                 f"| {statistics.median(openings) / 1000:.2f} s "

@@ -146,3 +146,7 @@ def test_grids_of_labels_with_a_slider(open_page, tmp_path):
     page = open_page(Report("", blocks=[Grids(scenes, {"Move": moves})]).save(tmp_path / "p.html"))
     page.get_by_role("slider").fill("17")
     assert page.locator(".label").all_inner_texts() == ["<17"]
+
+
+def test_the_page_is_accessible(report, audit):
+    audit(report)
