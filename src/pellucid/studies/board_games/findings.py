@@ -14,6 +14,8 @@ from pellucid.studies.board_games.positions import Accuracy
 from pellucid.studies.board_games.probed import WHOSE, Probed
 
 _SIZE = (4.2, 2.8)
+_CLEAR = 0.95
+"""With a smaller share of squares read, a model's picture of the board is called rough."""
 
 
 def opening(
@@ -26,17 +28,18 @@ def opening(
     )
     read, control = probed.best.cell_accuracy, probed.untrained.cell_accuracy
     how = f"It is {model.described} that is given only the moves, and "
+    picture = "a picture of the board" if read >= _CLEAR else "a rough picture of the board"
     if 1 - read > (1 - control) / 2:
         how += "no clear picture of the board was found inside it."
     elif _is_followed(every):
-        how += "it works out the board inside itself and chooses its moves by that board."
+        how += f"it builds {picture} inside itself, which its choice of move follows."
     else:
-        how += "it works out much of the board inside itself, but was not shown to rely on that."
+        how += f"it builds {picture} inside itself, but was not shown to rely on that."
     evidence = (
         f"A probe reads {percent(read)} of the squares from the numbers inside it, against "
-        f"{percent(control)} for an untrained network; and when one square is changed in those "
-        "numbers, its mean errors on the moves that this affects go from "
-        f"{every.unedited.changed:.2f} to {every.edited.changed:.2f}."
+        f"{percent(control)} for an untrained network; and when one square is changed there, it "
+        f"gets {every.edited.changed:.2f} of the affected moves wrong on average, against "
+        f"{every.random.changed:.2f} after a random change."
     )
     return Opening(right, how, evidence)
 
