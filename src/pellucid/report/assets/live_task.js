@@ -39,7 +39,9 @@ class LiveTask {
     const weakest = trace.outputs.reduce((one, other) => (other.lead < one.lead ? other : one), trace.outputs[0]);
     const isPosition = /^\d+$/.test(state.at) && +state.at < trace.tokens.length;
     const at = isPosition ? +state.at : (weakest?.position ?? trace.tokens.length - 1);
-    Object.assign(this, { off, trace, at });
+    // Measured before anything is drawn, which would make the browser lay the page out twice.
+    const room = this.find(".attention").parentElement.clientWidth;
+    Object.assign(this, { off, trace, at, room });
 
     this.find("output").textContent = trace.answer;
     this.#judge(this.known.get(key));
@@ -57,7 +59,7 @@ class LiveTask {
       return looks ? [TaskViews.looking(part, looks, this.off.includes(part.name))] : [];
     });
     this.find(".looking").textContent = `Where position ${at} (${trace.tokens[at]}) looks, in percent`;
-    TaskViews.strip(this.find(".attention"), trace.tokens, at, [{ title: "writes", className: "writes", cells: written }, ...rows]);
+    TaskViews.strip(this.find(".attention"), trace.tokens, at, [{ title: "writes", className: "writes", cells: written }, ...rows], this.room);
   }
 
   // The program has no switches, so it stands beside the whole model.
@@ -65,7 +67,7 @@ class LiveTask {
     const { whole } = this;
     whole.programRows ??= programRows(this.data.program, this.task, this.stack.settings.layers, whole);
     this.find(".whole-only").hidden = !this.off.length;
-    TaskViews.strip(this.find(".program"), whole.tokens, Math.min(this.at, whole.tokens.length - 1), whole.programRows);
+    TaskViews.strip(this.find(".program"), whole.tokens, Math.min(this.at, whole.tokens.length - 1), whole.programRows, this.room);
   }
 
   // The rule is Python and cannot run here, so an answer is judged only where the right one is known.

@@ -4,16 +4,29 @@
 // test holds these to it. A value is a number, or a row for each position; one row, or one number
 // in a row, stands for all.
 const Language = (() => {
-  const grid = (rows, columns, valueAt) => Array.from({ length: rows }, (_, i) => Float64Array.from({ length: columns }, (_, j) => valueAt(i, j)));
+  function grid(rows, columns, valueAt) {
+    return Array.from({ length: rows }, (_, i) => {
+      const row = new Float64Array(columns);
+      for (let j = 0; j < columns; j++) row[j] = valueAt(i, j);
+      return row;
+    });
+  }
   const at = (value, i, j) => (typeof value === "number" ? value : value[i % value.length][j % value[0].length]);
   const elementwise = (combine) => (...values) => values.reduce((a, b) => {
     const [rows, columns] = [(x) => x.length ?? 1, (x) => x[0]?.length ?? 1].map((size) => Math.max(size(a), size(b)));
     return grid(rows, columns, (i, j) => combine(at(a, i, j), at(b, i, j)));
   });
-  // A mixture holds few of its values, so the others are skipped.
-  const expected = (mixture, numberOf) => mixture.reduce((sum, share, value) => (share ? sum + share * numberOf(value) : sum), 0);
+  // A mixture often holds few of its values, so the others are skipped.
+  function expected(mixture, numberOf) {
+    let sum = 0;
+    for (let value = 0; value < mixture.length; value++) if (mixture[value]) sum += mixture[value] * numberOf(value);
+    return sum;
+  }
   const weigh = (variable, numberOf) => variable.map((mixture) => Float64Array.of(expected(mixture, numberOf)));
-  const relate = (own, keys, numberOf) => grid(own.length, keys.length, (i, j) => expected(own[i], (a) => expected(keys[j], (b) => numberOf(a, b))));
+  function relate(own, keys, numberOf) {
+    const byKeyValue = grid(own.length, keys[0].length, (i, b) => expected(own[i], (a) => numberOf(a, b)));
+    return grid(own.length, keys.length, (i, j) => Rows.dot(byKeyValue[i], keys[j]));
+  }
   const key = (amount) => grid(amount[0].length, amount.length, (i, j) => amount[j][i]);
   const offset = (own, keys, by) => relate(own, keys, (a, b) => b - a === by);
   const nearAbove = (gap, reach) => (gap > 0 ? Math.max(reach - gap, 0) : 0);

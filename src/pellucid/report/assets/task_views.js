@@ -7,14 +7,17 @@ const TaskViews = {
 
   // A column for each token, whose heading is a button that chooses that position. Each of `rows`
   // has a title and a text for each token, and may have a class and a strength of colour for each.
-  strip(table, tokens, at, rows) {
+  // `room` is the width to fill, in pixels.
+  strip(table, tokens, at, rows, room) {
     const hadFocus = table.contains(document.activeElement);
     // It wraps as text does, if a few lines will hold it. Otherwise it scrolls.
     const widthOf = (texts) => 8 + 8 * Math.max(3, ...texts.map((text) => text.length));
     const widest = Math.max(widthOf(tokens), ...rows.map(({ cells }) => widthOf(cells)));
-    const fitting = Math.floor((table.parentElement.clientWidth - widthOf(rows.map(({ title }) => title))) / widest);
+    const fitting = Math.floor((room - widthOf(rows.map(({ title }) => title))) / widest);
     const lines = Math.ceil(tokens.length / fitting);
     const perLine = fitting > 0 && lines <= TaskViews.MOST_LINES && rows.length <= 12 ? Math.ceil(tokens.length / lines) : tokens.length;
+    const mayScroll = perLine > fitting;
+    table.classList.toggle("long", mayScroll);
     table.replaceChildren();
     for (let first = 0; first < tokens.length; first += perLine) {
       const body = table.createTBody();
@@ -37,14 +40,14 @@ const TaskViews = {
         const row = addRow(title, className);
         for (const position of positions) {
           const cell = addElement(row, "td", position < strengths.length ? "share" : "", cells[position] ?? "");
-          if (position < strengths.length) cell.style.setProperty("--strength", `${45 * strengths[position]}%`);
+          if (position < strengths.length) cell.style.setProperty("--strength", `${Math.round(45 * strengths[position])}%`);
         }
       }
     }
 
     const chosen = table.querySelector('[aria-current="true"]');
     if (hadFocus) chosen.focus({ preventScroll: true });
-    TaskViews.reveal(chosen, table.parentElement, table.querySelector("th").offsetWidth);
+    if (mayScroll) TaskViews.reveal(chosen, table.parentElement, table.querySelector("th").offsetWidth);
   },
 
   // The row of a head or a recurrent layer, given how much it takes from each position.

@@ -88,7 +88,7 @@ class LiveProduct {
     this.words.setAttribute("aria-live", "polite");
     const scroller = addElement(this.frame, "div", "scroll");
     scroller.tabIndex = 0;
-    this.table = addElement(scroller, "table", "strip");
+    this.table = addElement(scroller, "table", "strip long");
     this.scan = addElement(this.frame, "p", "muted");
   }
 
