@@ -18,36 +18,48 @@ const TaskViews = {
     const perLine = fitting > 0 && lines <= TaskViews.MOST_LINES && rows.length <= 12 ? Math.ceil(tokens.length / lines) : tokens.length;
     const mayScroll = perLine > fitting;
     table.classList.toggle("long", mayScroll);
-    table.replaceChildren();
-    for (let first = 0; first < tokens.length; first += perLine) {
-      const body = table.createTBody();
+    const firsts = [...tokens.keys()].filter((position) => position % perLine === 0);
+    const numbers = { title: "position", className: "numbers", cells: Array.from(tokens.keys(), String) };
+    const headings = { title: "reads" };
+    TaskViews.fill(table, firsts, () => "tbody", (body, first) => {
       const positions = [...tokens.keys()].slice(first, first + perLine);
-      const addRow = (title, className = "") => {
-        const row = addElement(body, "tr", className);
-        addElement(row, "th", "", title).scope = "row";
-        return row;
-      };
-      const numbers = addRow("position", "numbers");
-      const headings = addRow("reads");
-      for (const position of positions) {
-        addElement(numbers, "td", "", position);
-        const button = addElement(Object.assign(addElement(headings, "th"), { scope: "col" }), "button", "", tokens[position]);
-        Object.assign(button, { type: "button", tabIndex: position === at ? 0 : -1 }).dataset.position = position;
-        button.setAttribute("aria-label", `${tokens[position]}, position ${position}`);
-        button.setAttribute("aria-current", position === at);
-      }
-      for (const { title, className, cells, strengths = [] } of rows) {
-        const row = addRow(title, className);
-        for (const position of positions) {
-          const cell = addElement(row, "td", position < strengths.length ? "share" : "", cells[position] ?? "");
-          if (position < strengths.length) cell.style.setProperty("--strength", `${Math.round(45 * strengths[position])}%`);
-        }
-      }
-    }
+      TaskViews.fill(body, [numbers, headings, ...rows], () => "tr", (line, row) => {
+        TaskViews.set(line, { className: row.className ?? "" });
+        TaskViews.fill(line, [null, ...positions], (position) => (position === null || row === headings ? "th" : "td"), (cell, position) => {
+          if (position === null) TaskViews.set(cell, { scope: "row", textContent: row.title });
+          else if (row === headings) TaskViews.heading(cell, tokens[position], position, position === at);
+          else TaskViews.cell(cell, row.cells[position] ?? "", row.strengths?.[position]);
+        });
+      });
+    });
 
     const chosen = table.querySelector('[aria-current="true"]');
     if (hadFocus) chosen.focus({ preventScroll: true });
     if (mayScroll) TaskViews.reveal(chosen, table.parentElement, table.querySelector("th").offsetWidth);
+  },
+
+  // Gives `parent` a child for each item. Those that it has are used again, which is faster than making new ones.
+  fill(parent, items, tagOf, draw) {
+    while (parent.children.length > items.length) parent.lastChild.remove();
+    items.forEach((item, index) => draw(parent.children[index] ?? addElement(parent, tagOf(item)), item));
+  },
+
+  // Setting a property to what it already is would still make the browser draw it again.
+  set(element, properties) {
+    for (const [name, value] of Object.entries(properties)) if (element[name] !== value) element[name] = value;
+  },
+
+  heading(cell, token, position, isChosen) {
+    const button = cell.firstChild ?? addElement(cell, "button");
+    TaskViews.set(cell, { scope: "col" });
+    TaskViews.set(button, { type: "button", textContent: token, tabIndex: isChosen ? 0 : -1 });
+    TaskViews.set(button, { ariaLabel: `${token}, position ${position}`, ariaCurrent: String(isChosen) });
+    button.dataset.position = position;
+  },
+
+  cell(cell, text, strength) {
+    TaskViews.set(cell, { textContent: text, className: strength === undefined ? "" : "share" });
+    if (strength !== undefined) cell.style.setProperty("--strength", `${Math.round(45 * strength)}%`);
   },
 
   // The row of a head or a recurrent layer, given how much it takes from each position.
