@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 BENCHMARKS = """max_of_list verification proof_speed decompile modmul transformer mamba patching
-importing judge games sweep everything"""
+live_pages importing judge games sweep everything"""
 
 
 def call(program, *words, **variables):

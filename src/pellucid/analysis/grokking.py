@@ -51,7 +51,7 @@ def section(found: Grokking) -> Section:
         [row["step"] for row in rows],
         {split: [row[f"{split}_accuracy"] for row in rows] for split in _SPLITS},
         log_x=True,
-        title="Accuracy on seen and unseen inputs",
+        title="Accuracy on seen and unseen examples",
         x_label="step",
         size=(7, 3),
     )

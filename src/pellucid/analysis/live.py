@@ -170,8 +170,13 @@ def section(found: Live | Fixed, edges: Sequence[Edge] = ()) -> Block:
         "The page's address keeps what you type and switch off, so a link and Back both work."
     )
     title = "Click a part or an edge to switch it off" if edges else "Click a part to switch it off"
-    caption = "Each part reads what those below it wrote."
+    caption = "Each part reads what those below it wrote, and the logits are the outputs' scores."
     if edges:
         caption += " An edge is one such reading, and only those that matter most are drawn."
+    if any(row[0][0].isdigit() for row in found.rows):
+        caption += (
+            " A head reads in three ways: `q` is what it looks for, `k` is what each position "
+            "offers to that search, and `v` is what it copies."
+        )
     circuit = Wiring(found.rows, edges[:_MOST_EDGES], title=title, caption=caption)
     return Section("Try it", [words, LiveTask(found.data, circuit, found.cases_title)])

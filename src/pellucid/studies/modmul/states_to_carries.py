@@ -64,7 +64,8 @@ def signed(number: int) -> str:
 
 
 def state_name(state: int) -> str:
-    return chr(ord("A") + state) if state < 26 else f"S{state}"
+    letters = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # Beside bits, I and O would be taken for 1 and 0.
+    return letters[state] if state < len(letters) else f"S{state}"
 
 
 def find_meanings(machine: Automaton, factor: int) -> list[Meaning]:

@@ -148,7 +148,7 @@ def _joining(found: TwoDigits) -> Section:
         f"{_SAMPLE:,} such pairs, the model gets both right {percent(joined)} of the "
         f"time. {finding}"
     )
-    chart = views.bars(carried, "The answer follows the swap when these positions are patched")
+    chart = views.bars(carried, "The output follows the swap when these positions are patched")
     return Section("How tens and ones are joined", [Prose(text), Row([chart])])
 
 
