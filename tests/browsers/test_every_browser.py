@@ -102,7 +102,7 @@ def test_a_model_runs_on_what_is_typed_and_back_undoes_a_switch(reader, live_tas
     reader.open(live_task)
     reader.enter(".entry input", "1 4 6 0 2")
     assert reader.text(".entry output") == "6"
-    reader.click("[data-switch='0.1']")
+    reader.click("[data-switch='0.1'] .name")
     reader.press("TAB", "SPACE")
     assert [x.text for x in reader.all(".switched button")][:2] == ["0.1 ×", "0.2 ×"]
     for _ in range(2):

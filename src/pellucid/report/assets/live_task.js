@@ -43,7 +43,7 @@ class LiveTask {
     const room = this.find(".attention").parentElement.clientWidth;
     Object.assign(this, { off, trace, at, room });
 
-    this.find("output").textContent = trace.answer;
+    Object.assign(this.find("output"), { textContent: trace.answer, className: trace.answer.length > 16 ? "long" : "" });
     this.#judge(this.known.get(key));
     this.#showSwitches(toZero);
     this.#showOutputs(options.sent);

@@ -145,7 +145,7 @@ class LiveProduct {
     const { a, b, p } = problem;
     if (this.key !== `${[a, b, p]}`) Object.assign(this, { key: `${[a, b, p]}` }, this.multiply(problem));
     const isRight = this.answer === (a * b) % p;
-    this.block.querySelector("output").textContent = this.answer;
+    Object.assign(this.block.querySelector("output"), { textContent: this.answer, className: this.answer > 10 ** 16 ? "long" : "" });
     const judgement = this.block.querySelector(".judgement");
     judgement.textContent = isRight ? "Right, by ordinary arithmetic." : `Wrong: the right answer is ${(a * b) % p}.`;
     judgement.dataset.tone = isRight ? "right" : "wrong";
