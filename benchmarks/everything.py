@@ -3,7 +3,8 @@
 python benchmarks/everything.py [WORDS ...] [--folder DIR]
 
 Given words, such as chess or "cold cache", it times only the rows that hold any of them. The folder
-keeps the inputs and earlier timings, and the whole table is printed as Markdown. For Linux.
+keeps the inputs and earlier timings. Once it has every row, the table in the docs is rewritten.
+For Linux.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import shlex
 import shutil
 import subprocess
@@ -41,6 +43,7 @@ class Row:
         return (self.small, 10 * self.small) if self.small else (0,)
 
 
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 STEP = "[training step](models.md#a-training-step)"
 GAMES = "[engines](game-files.md#speed)"
 FITS = "[scikit-learn](probes.md#speed-and-fit)"
@@ -100,6 +103,10 @@ ROWS = [
     Row("predict runs/own-20000 3 1 4 1 largest"),
     Row("verify runs/own-N --study data/N.py", 20_000, "inputs"),
     Row("explain runs/own-N --study data/N.py", 20_000, "inputs"),
+    Row("repair runs/own-N --out out", 20_000, "inputs"),
+    Row("probe runs/own-N", 20_000, "inputs"),
+    Row("decompile runs/max-N --out program.py", 100_000, "inputs"),
+    Row("verify runs/long-N", 10, "digits", "[plain pass](proofs.md#results)"),
     Row("resume runs/unstarted --steps N", 60, "steps"),
     Row("compare runs/seeds-N/*", 2, "runs"),
     Row("sweep max-1digit --steps 30 --seeds N", 2, "runs", "[in a row](sweeps.md#workers)"),
@@ -116,7 +123,8 @@ inputs = {{"digits": pellucid.Slot(range(10), length={}), "which": ["smallest", 
 
 @pellucid.task(inputs=inputs, answer=range(10))
 def extreme(digits, which):
-    return max(digits) if which == "largest" else min(digits)
+    largest = pellucid.variable("largest", max(digits))
+    return largest if which == "largest" else min(digits)
 """
 SOFTMAX = """def softmax(x, dim=-1):
     powers = (x - x.amax(dim, keepdim=True)).exp()
@@ -173,6 +181,8 @@ def make_inputs(folder):
     make_data(data := folder / "data")
     for length in (5, 6):
         train("max-1digit", f"max-{10**length}", {"task.length": length}, seed=7)
+    for length in (10, 100):
+        train("max-1digit", f"long-{length}", {"task.length": length})
     for size in (20_000, 200_000):
         train(data / f"{size}.py", f"own-{size}", steps=60)
     for layers in (2, 20):
@@ -271,9 +281,10 @@ def main():
             else:
                 print(line(row, timings[row.name]), file=sys.stderr)
             kept.write_text(json.dumps(timings))
-    print("| `pellucid ...` | N | Command | Call | GB | Command, 10 N | Call | GB | Beside |")
-    print("| --- | --- |" + " ---: |" * 6 + " --- |")
-    print("\n".join(line(row, timings[row.name]) for row in ROWS if row.name in timings))
+    if all(row.name in timings for row in ROWS):
+        table = "".join(f"{line(row, timings[row.name])}\n" for row in ROWS)
+        rows = re.compile(r"^\| `python -c 'import torch'`.*\n(\|.*\n)*", re.M)
+        PAGE.write_text(rows.sub(lambda _: table, PAGE.read_text("utf-8")), "utf-8")
     sys.exit("\n".join(faults) or None)
 
 
