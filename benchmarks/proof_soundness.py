@@ -34,9 +34,7 @@ TASKS = {
         layout="a + b = answer",
     )(CARRY),
     "max": pellucid.task(inputs={"xs": DIGITS}, answer=range(10))(Automaton(0, max)),
-    "running max": pellucid.task(inputs={"xs": SHORT}, answer=SHORT, per_position=True)(
-        Automaton(0, max, max)
-    ),
+    "ragged max": pellucid.task(inputs={"xs": SHORT}, answer=range(6))(Automaton(0, max)),
     "sort": pellucid.task(
         inputs={"xs": Slot(range(18), length=4, distinct=True)}, answer=Slot(range(18), length=4)
     )(Automaton(write=lambda _, x: x, order="rising")),
@@ -47,8 +45,8 @@ MODELS = [  # The task, the steps of training, and the model's settings.
     ("max", 400, {"heads": 4, "d_mlp": 0, "norm": "none"}),
     ("max", 400, {"heads": 1, "d_mlp": 16, "norm": "layer", "bias": True, "activation": "relu"}),
     ("max", 400, {"heads": 4, "kv_heads": 2, "d_mlp": 16, "activation": "swiglu"}),
-    ("running max", 400, {"heads": 2, "d_mlp": 16, "positions": "rotary", "activation": "silu"}),
-    ("running max", 400, {"heads": 1, "d_mlp": 0, "norm": "layer", "bias": True}),
+    ("ragged max", 400, {"heads": 2, "d_mlp": 16, "positions": "rotary", "activation": "silu"}),
+    ("ragged max", 400, {"heads": 1, "d_mlp": 0, "norm": "layer", "bias": True}),
     ("sort", 1500, {"heads": 1, "d_mlp": 0, "norm": "none", "d_model": 24}),
     ("sort", 1500, {"heads": 2, "d_mlp": 0, "norm": "rms", "d_model": 24}),
 ]
@@ -83,12 +81,14 @@ def pair(run, inputs, rng):
 
     watched = rng.choice(inputs, WATCHED)
     allowed = rng.integers(len(inputs) // 20_000)
-    while True:
+    for _ in range(4):
         wrong = damaged(edge(watched, allowed)[1])
         margins = run.task.check(wrong, inputs).margin
         watched = inputs[np.argsort(margins)[:WATCHED]]
         if 0 < np.count_nonzero(margins <= 0) < len(inputs) / 10_000:
             break
+    else:  # Along this line, many inputs fail at once.
+        return pair(run, inputs, rng)
     right = damaged(0.97 * edge(watched, 0)[0])
     return [(wrong, margins), (right, run.task.check(right, inputs).margin)]
 
