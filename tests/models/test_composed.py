@@ -72,3 +72,11 @@ def test_a_composed_run_is_stored_copied_and_exported_with_its_logits(tmp_path):
 def test_tokens_without_parts_are_refused(tmp_path):
     with pytest.raises(InputError, match="no parts"):
         pellucid.train("othello", out=tmp_path / "run", settings={"model.composed": True})
+
+
+def test_the_gru_recipe_trains_on_moves_built_from_parts(tmp_path):
+    small = {"model.layers": 1, "model.d_model": 16, "task.context": 8, "task.test_games": 5}
+    settings = small | {"train.logs": 2, "train.snapshots": 0}
+    run = pellucid.load(pellucid.train("chess", "gru", out=tmp_path, steps=10, settings=settings))
+    first, last = (row["train_loss"] for row in run.history())
+    assert run.model.settings.composed and last < first

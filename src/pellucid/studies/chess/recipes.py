@@ -1,4 +1,4 @@
-"""The recipe, for a CPU."""
+"""The recipes, for a CPU."""
 
 from pellucid.core.recipe import Recipe, TrainSettings
 from pellucid.models.stack import StackSettings
@@ -33,4 +33,21 @@ def default() -> Recipe:
     return Recipe(ChessSettings(yes_no=0.3, test_games=1000), model, train)
 
 
-RECIPES = {"default": default}
+def gru() -> Recipe:
+    """GRU layers, on moves that are built from their squares."""
+    model = default().model.replace(
+        layers=7,
+        mixers="gru",
+        expand=1,
+        d_model=192,
+        d_mlp=64,
+        composed=True,
+        position_period=2,
+        embed_std=0.5,
+        output_bias=-4.2,  # About 30 of the 1,968 moves are legal.
+    )
+    train = default().train.replace(steps=5000, batch_size=40, lr=0.01, momentum=0.9, warmup=0.005)
+    return Recipe(ChessSettings(target="each", test_games=1000), model, train)
+
+
+RECIPES = {"default": default, "gru": gru}
