@@ -67,3 +67,16 @@ def test_a_chart_saves_for_a_paper(tmp_path, chart):
 def test_words_alone_make_no_figure(tmp_path):
     with pytest.raises(pellucid.InputError, match="this block has 0"):
         Row([Prose("words")]).save(tmp_path / "a.svg")
+
+
+@pytest.mark.browser
+def test_the_audit_fails_a_page_that_it_should(tmp_path, audit):
+    page = Report("Faults", blocks=[Prose("words"), CHARTS[1]]).html()
+    faults = {
+        "color-contrast": ".prose { color: #ddd }",
+        r"\d\.\d px": ".chart { min-width: 0 !important; width: 200px }",
+    }
+    for found, style in faults.items():
+        (tmp_path / "r.html").write_text(f"{page}<style>{style}</style>", encoding="utf-8")
+        with pytest.raises(AssertionError, match=found):
+            audit(tmp_path / "r.html")
