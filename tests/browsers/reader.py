@@ -93,7 +93,7 @@ class Reader:
 
     def tap(self, selector):
         if self.name == "webkit":
-            pytest.skip("WebKitGTK's driver has no touch")
+            pytest.skip("WebKitGTK's driver sends a touch as a mouse's click")
         actions = ActionBuilder(self.driver, PointerInput("touch", "finger"), duration=0)
         actions.pointer_action.move_to(self.scroll_to(selector)).pointer_down().pointer_up()
         actions.perform()

@@ -85,7 +85,9 @@ def test_a_stepper_goes_back_and_forth_and_draws_its_heatmaps(reader, save):
     frames = {f"step {i}": Heatmap([[i]], ["a"], ["b"]) for i in range(12)}
     reader.open(save(Stepper(frames)))
     reader.click("[data-step='1']")
-    reader.press("ENTER", "ENTER", "SHIFT+TAB", "ARROW_RIGHT", "SHIFT+TAB", "ENTER")
+    reader.press("ENTER", "ENTER")
+    reader.click("[data-step='-1']")
+    reader.press("TAB", "ARROW_RIGHT")
     assert reader.text("output") == "step 3"
     assert reader.find(".frame:not([hidden]) i").get_attribute("data-tip") == "a, b: 3"
 
