@@ -13,7 +13,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from pellucid.core.prompts import PAD
-from pellucid.programs.observing import Swaps
+from pellucid.programs.observing import RARE, Swaps
 from pellucid.programs.terms import Site
 from pellucid.programs.tracing import Batch
 
@@ -99,6 +99,8 @@ def _thinned(parts: list[Cases], plain: bool, inputs: int, scale: float, rng: Ge
         kept = torch.from_numpy(rng.random(inputs) < share)[whole["source"]]
         weight *= _PLAIN_WEIGHT / inputs / share
     else:
+        if counted.sum() < RARE * inputs / 2:  # So few could only be learned by heart.
+            counted[:] = False
         # Swaps that leave the model in doubt are rare, and show where its choice turns.
         doubtful = ~counted & (whole["target"].amax(1) < 0.99)
         kept = torch.zeros_like(counted)

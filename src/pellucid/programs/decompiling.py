@@ -14,9 +14,16 @@ from pellucid.core.results import percent
 from pellucid.core.task import Task
 from pellucid.models.guest import is_plain_stack
 from pellucid.models.stack import Stack
-from pellucid.programs.agreement import Answers, Runner, Swapping, on_answers, on_swaps
+from pellucid.programs.agreement import (
+    FEWEST_SWAPS,
+    Answers,
+    Runner,
+    Swapping,
+    on_answers,
+    on_swaps,
+)
 from pellucid.programs.naming import Names
-from pellucid.programs.observing import Observer
+from pellucid.programs.observing import RARE, Observer
 from pellucid.programs.program import Program
 from pellucid.programs.search import THOROUGH, Effort, search
 from pellucid.programs.writing import write
@@ -168,7 +175,9 @@ def judge_answers(observer: Observer, run: Runner, share: float = 1) -> Answers:
 def _shortcoming(lines: int, numbers: int, answers: Answers, swapping: Swapping) -> str:
     if answers.agreement < LEAST_AGREEMENT:
         return f"the best gives the model's answer on {percent(answers.agreement)} of inputs"
-    if (worst := swapping.worst) and worst.agreement < LEAST_INTERCHANGE:
+    common = [x for x in swapping.heads if x.swaps >= max(FEWEST_SWAPS, RARE * swapping.pairs)]
+    worst = min(common, key=lambda head: head.agreement, default=None)
+    if worst and worst.agreement < LEAST_INTERCHANGE:
         return (
             f"the best gives the model's answers, but predicts only {percent(worst.agreement)} "
             f"of the swaps of head {worst.head}"

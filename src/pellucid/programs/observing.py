@@ -21,6 +21,8 @@ from pellucid.tasks.token_task import TokenTask
 
 SURE = 0.9
 """A swap counts only if the model gives its new answer more probability than this."""
+RARE = 1 / 400
+"""A head whose swaps count in fewer than this share of pairs is not held to them."""
 _TOKENS_AT_ONCE = 4096
 
 

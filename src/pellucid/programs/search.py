@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class Effort:
     """A safeguard: no round starts after this much of the searching thread's processor time."""
 
 
-THOROUGH = Effort(1, (1, 1, 2, 4, 8), (1, 2, 4, 8, 16, 32, 32), (8, 16, 24, *[32] * 9), 200)
+THOROUGH = Effort(1, (1, 1, 2, 4, 8), (1, 2, 4, 8, 16, 32, 32), (8, 16, 24, *[32] * 7), 200)
 QUICK = Effort(0.2, (1, 2, 4), (2, 4, 8), (8, 16, 16), 4)
 
 
@@ -196,6 +196,7 @@ class Fitting:
     def review(self) -> Stage:
         """Score the draft on every case, and draw the sample that the next round is fitted to."""
         problem, loss, agreement, swaps = self.problem, 0.0, 0.0, []
+        stressed = dict(self.pool)
         for head, own in self.pool.items():
             batches = list(own.batches(head, torch.arange(len(own)), own.weight, self.width))
             each, agrees = [], []
@@ -209,9 +210,13 @@ class Fitting:
                 agreement = 1 - len(own.source[~right].unique()) / len(own.source.unique())
             elif own.counted.sum() >= _FEWEST_SWAPS:
                 swaps.append(float(right[own.counted].double().mean()))
+                if problem.whole:  # The worst head is what a program is judged by.
+                    stress = 1 + 30 * min(max(_SWAP_AIM - swaps[-1], 0), 0.1)
+                    weight = own.weight * (1 + (stress - 1) * own.counted.double())
+                    stressed[head] = replace(own, weight=weight)
         n = np.clip(4e6 / (self.width * size(self.vocabulary.position)), 800, 3000)
         n *= self.effort.share**0.75
-        problem.batches = cases.sample(self.pool, self.hardness, n, self.width, problem.rng)
+        problem.batches = cases.sample(stressed, self.hardness, n, self.width, problem.rng)
         due: dict[object, float] = {}
         for site in live_sites(problem.draft, problem.goal):
             for term in problem.draft[site]:
@@ -225,9 +230,9 @@ def _copied(draft: Draft) -> Draft:
 
 
 def _has_stalled(stages: Sequence[Stage], rounds: int) -> bool:
-    """Whether the last rounds took less than a tenth off both the loss and the shortfall."""
+    """Whether the last rounds took less than a twentieth off both the loss and the shortfall."""
     figures = np.array([(stage.loss, stage.shortfall) for stage in stages])
-    return bool((figures[-rounds:].min(0) > 0.9 * figures[:-rounds].min(0)).all())
+    return bool((figures[-rounds:].min(0) > 0.95 * figures[:-rounds].min(0)).all())
 
 
 def _best_trades(stages: Sequence[Stage]) -> list[Stage]:
