@@ -9,6 +9,7 @@ import pellucid
     automaton=pellucid.Automaton(start=frozenset(), step=lambda seen, new: seen | {new}, end=len),
     settings={
         "model.layers": 2,
+        "model.d_model": 32,
         "model.d_mlp": 0,
         "model.norm": "none",
         "model.positions": "none",

@@ -2,6 +2,7 @@
 
 import ast
 import html
+import math
 import runpy
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import pellucid
 from pellucid.analysis import program as analysis
 from pellucid.core.taps import Cache, Edit
 from pellucid.programs import decompiling
-from pellucid.programs.search import QUICK
+from pellucid.programs.search import Effort
 from pellucid.studies.max_of_list import mechanism
 
 SMALL = {"task.length": 2, "model.d_model": 8, "model.heads": 1}
@@ -72,7 +73,7 @@ def test_a_damaged_models_mistakes_are_kept_and_the_rule_is_never_consulted(monk
     observer = decompiling.observer_of(run.task, run.model)
     with monkeypatch.context() as patch:
         patch.setattr(type(run.task.definition), "answers", None)
-        program = decompiling.fit(observer, QUICK).program
+        program = decompiling.fit(observer, Effort(0.1, (1, 2), (2, 4), (8,), math.inf)).program
     answers = decompiling.judge_answers(observer, program.run, 0.1)
     assert answers.mistakes > 0.05 * answers.inputs
     assert answers.mistakes_kept > 0.9 * answers.mistakes
@@ -110,10 +111,12 @@ def test_explain_shows_what_decompile_stored_and_tokens_stay_text(echo, tmp_path
 
 def test_the_lines_do_not_depend_on_the_threads(echo):
     run, threads, found = pellucid.load(echo), torch.get_num_threads(), []
+    observer = decompiling.observer_of(run.task, run.model)
+    brief = Effort(0.05, (2,), (2,), (4,), seconds=math.inf)
     try:
         for count in (1, 2):
             torch.set_num_threads(count)
-            found.append(decompiling.fit(decompiling.observer_of(run.task, run.model), QUICK))
+            found.append(decompiling.fit(observer, brief))
     finally:
         torch.set_num_threads(threads)
     assert found[0] == found[1]

@@ -11,7 +11,7 @@ from pellucid.core.results import Result, counted, percent
 from pellucid.core.run import Run, weights_hash
 from pellucid.core.seals import write_sealed
 from pellucid.programs import decompiling
-from pellucid.programs.agreement import FEWEST_SWAPS, Controls, Disagreement, HeadAgreement
+from pellucid.programs.agreement import Controls, Disagreement, HeadAgreement
 from pellucid.programs.decompiling import Trade
 from pellucid.programs.naming import Names
 from pellucid.programs.search import QUICK, THOROUGH
@@ -70,7 +70,7 @@ class Decompiled(Result):
                 f"from {self.pairs:,} pairs of near inputs."
             )
         for head in self.heads:
-            few = ", too few to go by" if head.swaps < FEWEST_SWAPS else ""
+            few = "" if head.is_common(self.pairs) else ", too rare to be fitted"
             told.append(
                 f"  head {head.head}: {percent(head.agreement)} of {counted(head.swaps, 'swap')}"
                 f"{few} ({_controls(head.controls)})"

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from pellucid.core.prompts import PAD
 from pellucid.core.task import Inputs
-from pellucid.programs.observing import Observer, Transcripts
+from pellucid.programs.observing import RARE, Observer, Transcripts
 from pellucid.tasks.token_task import TokenTask
 
 Runner = Callable[..., Any]
@@ -63,6 +63,10 @@ class HeadAgreement(BaseModel):
     agreement: float
     """The share of those at which the program, with the same swap, gives the model's output."""
     controls: Controls
+
+    def is_common(self, pairs: int) -> bool:
+        """Whether enough swaps count, in so many pairs, for a program to be held to them."""
+        return self.swaps >= max(FEWEST_SWAPS, RARE * pairs)
 
 
 class Swapping(BaseModel):

@@ -23,7 +23,7 @@ from pellucid.programs.agreement import (
     on_swaps,
 )
 from pellucid.programs.naming import Names
-from pellucid.programs.observing import RARE, Observer
+from pellucid.programs.observing import Observer
 from pellucid.programs.program import Program
 from pellucid.programs.search import THOROUGH, Effort, search
 from pellucid.programs.writing import write
@@ -175,7 +175,7 @@ def judge_answers(observer: Observer, run: Runner, share: float = 1) -> Answers:
 def _shortcoming(lines: int, numbers: int, answers: Answers, swapping: Swapping) -> str:
     if answers.agreement < LEAST_AGREEMENT:
         return f"the best gives the model's answer on {percent(answers.agreement)} of inputs"
-    common = [x for x in swapping.heads if x.swaps >= max(FEWEST_SWAPS, RARE * swapping.pairs)]
+    common = [head for head in swapping.heads if head.is_common(swapping.pairs)]
     worst = min(common, key=lambda head: head.agreement, default=None)
     if worst and worst.agreement < LEAST_INTERCHANGE:
         return (

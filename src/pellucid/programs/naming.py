@@ -69,7 +69,9 @@ def head_word(terms: Mapping[Term, float]) -> str:
             return words[weight < 0]
         if term.key.name in _RELATIONS and weight > 0:
             return _RELATIONS[term.key.name][0]
-    return "favoured" if strongest else "all"
+    if any(weight > 0 for _, weight in strongest):
+        return "favoured"
+    return "rest" if strongest else "all"
 
 
 def describe_head(

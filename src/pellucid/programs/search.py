@@ -20,7 +20,7 @@ from pellucid.programs.vocabulary import Vocabulary
 _AIM, _SWAP_AIM = 0.998, 0.97
 """Once a draft agrees this well on the cases that it is fitted to, it is only made shorter."""
 _LOWEST_PRICE, _HEAD_PRICE = 1e-4, 5e-4
-_MOST_WAVES = 12
+_MOST_WAVES, _MOST_VALUES = 12, 1500
 _FEWEST_SWAPS = 10
 
 
@@ -35,11 +35,11 @@ class Effort:
     joint_rounds: tuple[int, ...]
     """Likewise when the heads are fitted to the outputs too."""
     seconds: float
-    """A safeguard: no round starts after this much of the searching thread's processor time."""
+    """A safeguard: the search is cut short at about this much of its thread's processor time."""
 
 
 THOROUGH = Effort(1, (1, 1, 2, 4, 8), (1, 2, 4, 8, 16, 32, 32), (8, 16, 24, *[32] * 7), 200)
-QUICK = Effort(0.2, (1, 2, 4), (2, 4, 8), (8, 16, 16), 4)
+QUICK = Effort(0.2, (1, 2, 4), (2, 4, 8), (8, 16, 16), 6)
 
 
 @dataclass(frozen=True)
@@ -70,17 +70,21 @@ class Found:
 @torch.no_grad()
 def search(observer: Observer, effort: Effort, report: Callable[[float], None]) -> Found:
     """Fit a program to the observer's model, and `report` what share of the work is done."""
-    deadline, rng = time.thread_time() + effort.seconds, np.random.default_rng(0)
+    began, rng = time.thread_time(), np.random.default_rng(0)
     watched, pool, vocabulary = observe(observer, effort, rng)
     draft: Draft = {}
+    timed_out = False
     for head, batches in watched.items():
-        fit_head(Problem(draft, head, None, batches, rng), vocabulary, effort)
+        timed_out = time.thread_time() > began + 0.7 * effort.seconds
+        rounds = effort.head_rounds[-1:] if timed_out else effort.head_rounds
+        fit_head(Problem(draft, head, None, batches, rng), vocabulary, rounds)
         report(0.1 + 0.1 * len(draft) / len(watched))
-    stages, timed_out = [], False
+    stages = []
     for stage in Fitting(draft, pool, vocabulary, effort, rng).stages():
         stages.append(stage)
-        report(min(0.95, 0.2 + 0.8 * len(stages) / (len(effort.joint_rounds) + 8)))
-        if timed_out := len(stages) > 2 and time.thread_time() > deadline:
+        report(min(0.95, 0.2 + 0.8 * len(stages) / (len(effort.joint_rounds) + 12)))
+        if len(stages) > 2 and time.thread_time() > began + effort.seconds:
+            timed_out = True
             break
     return Found(vocabulary, _best_trades(stages), timed_out)
 
@@ -110,6 +114,7 @@ def observe(
         has_mlps=has_mlps,
         markers=[task.vocabulary.index(marker) for marker in dict.fromkeys(layout.markers)],
         waves=_waves(observed) if has_mlps else [],
+        most_values=int(_MOST_VALUES * effort.share**0.5),
     )
     return watched, cases.collect(observed, task.context, effort.share, rng), vocabulary
 
@@ -124,10 +129,10 @@ def _waves(observed: Sequence[Swaps]) -> list[tuple[int, int]]:
     return [(place + 1, period) for place in strongest if power[place] > 2 * power.mean()]
 
 
-def fit_head(problem: Problem, vocabulary: Vocabulary, effort: Effort) -> None:
+def fit_head(problem: Problem, vocabulary: Vocabulary, rounds: Sequence[int]) -> None:
     """Give the problem's head a score that makes it look where the model's does."""
     problem.draft[problem.goal] = {}
-    for most in effort.head_rounds:
+    for most in rounds:
         price = max(_HEAD_PRICE, problem.loss() / (30 * most))
         added = grow(problem, propose(problem, vocabulary, price, 60), price, most)
         if not added and price == _HEAD_PRICE:

@@ -1,5 +1,6 @@
 """The steps that a program may be built from: its variables, their tests, and their relations."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -9,8 +10,6 @@ from pellucid.programs.terms import Draft, Site, Step, depth, origin, size, step
 
 _FEW_VALUES = 64
 _MOST_OPERANDS = 10
-_MOST_VALUES = 1500
-"""Of all the variables at a site. Proposing terms takes time and memory as its square."""
 
 
 @dataclass
@@ -24,6 +23,8 @@ class Vocabulary:
     """The tokens that the layout puts around the inputs, such as BOS."""
     waves: Sequence[tuple[int, int]] = ()
     """The turns and the period of each wave that the model's logits have."""
+    most_values: float = math.inf
+    """Of all the variables at a site. Proposing terms takes time and memory as its square."""
     bends: list[Step] = field(default_factory=list)
     """Thresholds and counts of the amounts that the program has come to use."""
 
@@ -45,7 +46,7 @@ class Vocabulary:
         every = dict.fromkeys([*inputs, *direct, *onward, *used, *made])
         readable = [x for x in every if depth(x) <= layer and x.name != "plus"]
         totals = zip(readable, accumulate(map(size, readable)), strict=True)
-        return [x for x, total in totals if total <= _MOST_VALUES or size(x) == 1 or x in used]
+        return [x for x, total in totals if total <= self.most_values or size(x) == 1 or x in used]
 
     def sums(self, draft: Draft) -> list[Step]:
         """The sums of two variables, which the outputs may be waves of."""
