@@ -14,14 +14,7 @@ from pellucid.core.results import percent
 from pellucid.core.task import Task
 from pellucid.models.guest import is_plain_stack
 from pellucid.models.stack import Stack
-from pellucid.programs.agreement import (
-    FEWEST_SWAPS,
-    Answers,
-    Runner,
-    Swapping,
-    on_answers,
-    on_swaps,
-)
+from pellucid.programs.agreement import Answers, Runner, Swapping, on_answers, on_swaps
 from pellucid.programs.naming import Names
 from pellucid.programs.observing import Observer
 from pellucid.programs.program import Program
