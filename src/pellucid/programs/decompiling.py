@@ -142,7 +142,9 @@ def judge(observer: Observer, fitted: Fitted, run: Runner, share: float = 1) -> 
         share: Scales the size of the samples.
     """
     answers = judge_answers(observer, run, share)
-    pairs = observer.affordable(2e11 * share / (3 + len(observer.heads)), 20_000 * share)
+    layout = observer.task.layout
+    most = min(20_000, 100_000 // layout.span(layout.output_words)) * share
+    pairs = observer.affordable(2e11 * share / (3 + len(observer.heads)), most)
     swapping = on_swaps(observer, run, pairs)
     lines, numbers = fitted.program.size()
     obstacle = lacks_algorithm(observer) or _shortcoming(lines, numbers, answers, swapping)
