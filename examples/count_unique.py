@@ -15,6 +15,7 @@ import pellucid
         "model.positions": "none",
         # Uniform draws almost never have one symbol, or all ten. The search finds those that do.
         "train.hard_share": 0.25,
+        "train.steps": 3000,
     },
 )
 def count_unique(symbols):

@@ -10,7 +10,7 @@ def test_the_two_digit_report_finds_the_mechanism(tmp_path):
     explained = pellucid.explain("zoo:max-2digit", tmp_path / "r.html")
     assert explained.metrics["faithfulness"] >= 0.99
     assert explained.metrics["reduced_parameters"] <= 600
-    assert explained.metrics["interchange_agreement"] >= 0.85
+    assert explained.metrics["interchange_agreement"] >= 0.9
     page = explained.report.read_text(encoding="utf-8")
     for words in ("right on all 10,000,000,000", "divide the work", "are joined", "one layer"):
         assert words in page
