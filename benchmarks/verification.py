@@ -49,7 +49,7 @@ CASES = {
     "spread": (spread, {}),
     "distance": (distance, {}),
     "mamba": (shared_digits, {"model.mixers": "mamba"}),
-    "count": (EXAMPLES / "count_unique.py", {"model.d_model": 32}),
+    "count": (EXAMPLES / "count_unique.py", {}),
     "max": (None, {}),
 }
 
