@@ -13,6 +13,8 @@ import pellucid
 from pellucid import Slot
 from pellucid.kernels.traces.tensors import TensorMachine
 from pellucid.kernels.traces.vectors import VectorMachine
+from pellucid.models.circuit.graph import Graph
+from pellucid.models.circuit.model import CircuitModel
 from pellucid.models.stack import StackSettings
 from pellucid.tasks.scoring import token_margins
 from pellucid.tasks.token_task import TokenTask
@@ -131,6 +133,25 @@ def test_counts_equal_float64s_for_any_architecture_and_task(seed):
     task, model = random_case(seed)
     ours, exact = assert_equals_float64(fast_checker(task, model), task, model)
     np.testing.assert_allclose(ours.cell_margins, exact.cell_margins, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_and_for_a_circuit_of_any_edges(seed):
+    task, model = random_case(seed)
+    graph, tokens = Graph(model), task.solved(sample_of(task))[0]
+    means = pellucid.interp.mean_activations(model, tokens, graph.sites)
+    mask = graph.every & (np.random.default_rng(seed).random(graph.every.shape) < 0.6)
+    circuit = CircuitModel(graph, mask, {site: means[site].values[None] for site in graph.sites})
+    ours, exact = assert_equals_float64(fast_checker(task, circuit), task, circuit)
+    np.testing.assert_allclose(ours.cell_margins, exact.cell_margins, atol=1e-3)
+
+    tokens, targets = (x.numpy() for x in task.solved(sample_of(task)[:64]))
+    wide = copy.deepcopy(circuit).double()
+    rough, fine = (
+        Walker(wide, task.context, VectorMachine(dtype)).margins(tokens, targets)
+        for dtype in (torch.float32, torch.float64)
+    )
+    assert not (np.abs(rough.margin - fine.margin) > rough.error).any()
 
 
 @pytest.mark.parametrize("seed", [0, 2, 4, 7, 10, 12, 15])

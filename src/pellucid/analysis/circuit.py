@@ -121,12 +121,14 @@ def section(found: Circuit | NoCircuit) -> Section:
     if count > 0.75 * total:
         words += " That is most of them, so this model has no small circuit."
     words += (
-        f" When every cut edge carries its mean, they are right on **{percent(found.accuracy)}** "
-        f"of {found.inputs:,} inputs ({found.source}). The whole model is right on "
+        " When every cut edge carries its mean, that circuit is right on "
+        f"**{percent(found.accuracy)}** of {found.inputs:,} inputs ({found.source}). The whole "
+        "model is right on "
         f"{percent(found.whole_accuracy)}, and as many random edges on "
         f"{percent(found.random_accuracy)}. When cut edges are patched from a near input with "
         f"another answer, the circuit keeps {percent(max(0, found.patched.kept))} of the "
-        f"difference in the right token's lead, over {found.patched.pairs:,} fresh pairs."
+        "difference that this makes to the **lead**, which is how far the right token's logit is "
+        f"above the other answer's. That is over {found.patched.pairs:,} pairs, drawn afresh."
     )
     if joins := _joins(circuit.edges, described):
         words += f"\n\nThe strongest edges between heads: {joins}."

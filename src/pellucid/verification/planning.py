@@ -7,7 +7,8 @@ import torch
 from pellucid.core.errors import InputError
 from pellucid.core.progress import say
 from pellucid.core.task import Enumerable, Model, SharesPrefixes
-from pellucid.models.guest import is_plain_stack
+from pellucid.models.circuit.model import CircuitModel
+from pellucid.models.guest import Guest, is_causal
 from pellucid.models.stack import Stack, room_of
 from pellucid.tasks.token_task import TokenTask
 from pellucid.verification.checkers import Checker, Pace, PlainChecker
@@ -38,7 +39,11 @@ def pick_checker(
     task: Enumerable, model: Model, inputs: float, device: torch.device | None = None
 ) -> Checker:
     """The fastest way to check about this many of a task's inputs."""
-    if not (isinstance(task, TokenTask) and isinstance(model, Stack) and is_plain_stack(model)):
+    if isinstance(model, Guest) and isinstance(model.model, CircuitModel):
+        model = model.model
+    if not (
+        isinstance(task, TokenTask) and isinstance(model, Stack | CircuitModel) and is_causal(model)
+    ):
         if device:
             raise InputError("--device is for a stack with no hooks or edits; leave it out")
         return PlainChecker(task, model)
@@ -55,12 +60,17 @@ def pick_checker(
     from pellucid.verification.mixing.checker import mixing_checker
 
     fast = FastChecker(referee, sample, device)
-    if inputs >= MANY and not device and isinstance(task, SharesPrefixes):
+    if inputs >= MANY and not device and isinstance(task, SharesPrefixes) and type(model) is Stack:
         return mixing_checker(task, fast) or fast
     return fast
 
 
-def _suits_fast_pass(task: TokenTask, model: Stack) -> bool:
+def _suits_fast_pass(task: TokenTask, model: Stack | CircuitModel) -> bool:
+    if isinstance(model, CircuitModel):
+        # What every part writes is kept at once, and so is a fixed part of every input.
+        stack, rows = model.stack, len(model.graph.senders) + len(model.graph.receivers)
+        is_small = 4 * rows * task.context * stack.settings.d_model <= MAX_FAST_NUMBERS
+        return is_small and _suits_fast_pass(task, stack)
     settings, context = model.settings, task.context
     weights = list(model.parameters())
     width = max(settings.d_model, settings.heads * settings.head_size)

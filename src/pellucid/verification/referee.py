@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pellucid.core.task import Inputs, Outcome
+from pellucid.models.circuit.model import CircuitModel
 from pellucid.models.stack import Stack
 from pellucid.tasks.token_task import TokenTask
 
@@ -21,15 +22,15 @@ _CANDIDATES, _SAMPLE = 8192, 512
 @dataclass(frozen=True)
 class Referee:
     task: TokenTask
-    model: Stack
+    model: Stack | CircuitModel
     """The ordinary model."""
-    exact: Stack
+    exact: Stack | CircuitModel
     """Its copy in float64."""
     near: float
     """A margin this near to zero is a close call, whatever any bound says."""
 
     @classmethod
-    def of(cls, task: TokenTask, model: Stack, sample: Inputs | None = None) -> Self:
+    def of(cls, task: TokenTask, model: Stack | CircuitModel, sample: Inputs | None = None) -> Self:
         """A close call is within `SAFETY` times the most that the two models differ on a sample.
 
         With no sample, every input is one.

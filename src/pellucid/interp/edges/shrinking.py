@@ -17,8 +17,8 @@ from pellucid.models.circuit.graph import Graph, Mask
 _STEPS, _SETTLING_STEPS = 48, 16
 _RATE = 0.2
 """How far a step moves the logarithm of an edge's priority."""
-_FIRST_SHARE = 0.995
-"""At first the circuit has the edges that hold this share of the squared priorities."""
+_FIRST_SHARE, _FEWEST_AT_FIRST = 0.08, 300
+"""An edge is found to matter only once its path is whole, so the circuit starts large."""
 _FASTEST_SHRINKING, _GROWTH = 0.1, 1.2
 _TINY = 1e-12
 
@@ -27,7 +27,9 @@ def shrink(graph: Graph, demands: Demands, worth: Scores, most: int | None, seed
     """About the fewest edges that meet the demands, or else the best `most` that were found."""
     priorities = np.log(worth + _TINY)
     squares = np.zeros_like(worth)
-    size, limit = _first_size(worth), most or int(graph.every.sum())
+    total = int(graph.every.sum())
+    limit = min(most or total, total)
+    size = min(total, max(_FIRST_SHARE * total, _FEWEST_AT_FIRST, 2 * (most or 0)))
     batches = {trial: _shuffled(len(trial.batches), seed) for trial in demands}
     for step in range(_STEPS):
         mask = graph.strongest(priorities, round(size))
@@ -51,11 +53,6 @@ def shrink(graph: Graph, demands: Demands, worth: Scores, most: int | None, seed
         if size >= limit or all(t.mean_miss(mask) <= allowed for t, allowed in demands.items()):
             return mask
         size = size * _GROWTH + 1
-
-
-def _first_size(worth: Scores) -> float:
-    held = np.cumsum(np.sort(worth, None)[::-1] ** 2)
-    return float(np.searchsorted(held, _FIRST_SHARE * held[-1]) + 1)
 
 
 def _miss_and_gradient(trial: Trial, number: int, mask: Mask) -> tuple[float, Scores]:

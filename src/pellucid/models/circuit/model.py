@@ -1,5 +1,7 @@
 """A circuit as a model of its own, in which every cut edge carries its mean."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -39,6 +41,17 @@ class CircuitModel(nn.Module, Derived):
     def means(self) -> dict[str, Tensor]:
         """Each site's mean, `(1, position, ...)`."""
         return {site: self.get_buffer(_buffer_name(site)) for site in self.graph.sites}
+
+    def fixed_part(self, stream: str, senders: Sequence[int], length: int) -> Tensor:
+        """`(position, d_model)`: a receiver's input is this, plus what its `senders` write."""
+        means = means_for(self.graph, self.means, length)
+        fixed = means[stream][0]
+        for node in (self.graph.nodes[sender] for sender in senders):
+            mean, attn = means[node.site][0], self.graph.blocks[node.layer].attn
+            if node.kind == "head" and attn is not None:
+                mean = mean[:, node.head] @ attn.W_o.weight.split(attn.d_head, 1)[node.head].T
+            fixed = fixed - mean
+        return fixed
 
     def forward(self, tokens: Tensor, *, last: int | None = None) -> Tensor:
         """With `last`, the logits cover only that many final positions."""

@@ -53,8 +53,7 @@ class Forward:
         self.eps = eps_of(model.ln_final)
         self.places = Places(model, context)
         self.first_places = self.recorder.constant(torch.arange(context) * len(model.embed.weight))
-        blocks = [block for block in model.blocks if isinstance(block, Block)]
-        self.layers = [self._layer(block, is_first=block is blocks[0]) for block in blocks]
+        self._prepare([block for block in model.blocks if isinstance(block, Block)])
 
         self.saturating = model.settings.saturating
         self.unembed = _unembedding(model)
@@ -69,6 +68,9 @@ class Forward:
             self._score(self._stream(start, stop, outputs), targets, self.results[:stop][-outputs:])
             self._traces[key] = self.recorder.finish(self.results)
         return self._traces[key]
+
+    def _prepare(self, blocks: list[Block]) -> None:
+        self.layers = [self._layer(block, is_first=block is blocks[0]) for block in blocks]
 
     def _layer(self, block: Block, is_first: bool) -> _Layer:
         shared = block.ln1, self.recorder, self.places.context

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from pellucid.core.task import Inputs
 from pellucid.kernels.traces.recording import Machine
+from pellucid.models.circuit.model import CircuitModel
 from pellucid.models.stack import Stack
+from pellucid.verification.fast.circuit import CircuitForward
 from pellucid.verification.fast.forward import Forward
 
 
@@ -25,14 +27,17 @@ class Walker:
     in step, and each turn starts at the first position where any lane's sequence has changed.
 
     Args:
-        model: A stack in float64.
+        model: A stack or a circuit, in float64.
         context: The most positions that a sequence has.
         machine: What does the computing.
     """
 
-    def __init__(self, model: Stack, context: int, machine: Machine) -> None:
+    def __init__(self, model: Stack | CircuitModel, context: int, machine: Machine) -> None:
         self.machine = machine
-        self.forward = Forward(model, context, machine)
+        if isinstance(model, Stack):
+            self.forward = Forward(model, context, machine)
+        else:
+            self.forward = CircuitForward(model, context, machine)
         self._recording = threading.Lock()
 
     def margins(self, tokens: Inputs, targets: Inputs) -> Bounded:
