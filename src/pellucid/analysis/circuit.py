@@ -17,7 +17,7 @@ from pellucid.models.guest import is_plain_stack
 from pellucid.report import Block, Prose, Section, Table
 
 _TITLE = "The circuit: which part reads which"
-_PAIRS, _FEWEST = 256, 32
+_PAIRS, _FEWEST, _FEWEST_SCORED = 256, 32, 100
 _MOST_WORK = 2**30
 """Tokens × weights, for the inputs on which the circuit must stand alone."""
 _MOST_WEIGHTS, _MOST_HEADS = 3_000_000, 48
@@ -87,7 +87,7 @@ def measure(run: Run) -> Circuit | NoCircuit:
     circuit = interp.find_edges(
         run, pairs.clean, pairs.corrupted, pairs.metric, reference=tokens, last=due
     )
-    inputs, source, _ = task.splits.survey(size, "test", seed=1)
+    inputs, source, _ = task.splits.survey(max(size, _FEWEST_SCORED), "test", seed=1)
 
     def accuracy(model: Model) -> float:
         return float(task.check(model, inputs).correct.mean())

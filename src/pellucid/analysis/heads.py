@@ -1,9 +1,10 @@
 """What each head looks at and what it copies, in words that are tested case by case.
 
-A head may do one job at some positions and idle at others. So it is judged only where patching
+A head may do one job at some positions and idle at others. So it is judged only where changing
 its output moves the answer.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -24,6 +25,8 @@ _PAIRS, _FEWEST_PATCHED = 200, 32
 _MOST_WORK = 2**36
 """Past this many heads × positions × tokens × weights, patching is estimated from gradients."""
 _MOST_HEADS, _MOST_CASES = 12, 200
+_MOST_ATTENTION = 2**25
+"""Cases × heads × positions², which is what one layer's patterns hold."""
 _LEAST_EFFECT = 0.03
 """Of the difference between a pair's two leads."""
 
@@ -41,7 +44,9 @@ class Heads:
 
 @torch.no_grad()
 def measure(run: Run, seed: int = 0) -> Heads | None:
-    """Describe the heads of a model. None if it has none, or no two inputs differ in answer.
+    """Describe the heads of a model.
+
+    None if it has none, if its inputs are too long, or if no two differ in their answers.
 
     Args:
         run: A run with a rule on tokens.
@@ -49,47 +54,53 @@ def measure(run: Run, seed: int = 0) -> Heads | None:
     """
     task, stack = samples.task_of(run), views.stack_of(run)
     parts = [part for part in views.parts_of(run) if part.head is not None]
-    if not parts:
+    most = min(_MOST_CASES, _MOST_ATTENTION // (stack.settings.heads * task.context**2))
+    if not parts or most < FEWEST_CASES:
         return None
     weights = sum(weight.numel() for weight in stack.blocks.parameters())
-    affordable = _MOST_WORK // (len(parts) * task.context**2 * weights)
+    affordable = _MOST_WORK // (max(8, len(parts)) * task.context**2 * weights)
     is_exact = affordable >= _FEWEST_PATCHED
     count = min(_PAIRS, affordable if is_exact else samples.sample_size(task))
     if not (pairs := task.pairs(count, seed)):
         return None
 
-    effects = _effects(run, pairs, parts, is_exact)
-    leading = sorted(parts, key=lambda part: -float(effects[part].sum()))[:_MOST_HEADS]
+    sweep = interp.patch if is_exact else interp.attribution_patch
+    places = _places(run, pairs, parts, sweep)
+    leading = sorted(parts, key=lambda part: -len(places[part]))[:_MOST_HEADS]
     generator, heads = torch.Generator().manual_seed(seed), {}
-    for part in sorted(leading, key=parts.index):
-        cases = _cases(pairs, effects[part], generator)
-        if len(cases) >= FEWEST_CASES:
-            head = Examination(run, part, cases, generator).describe()
-            heads[head.name] = head
+    for part in (part for part in parts if part in leading and len(places[part]) >= FEWEST_CASES):
+        chosen = torch.randperm(len(places[part]), generator=generator)[:most]
+        rows, queries = places[part][chosen].T
+        tokens = pairs.clean[rows]
+        cases = Cases(tokens.clamp(min=0), queries, (tokens != PAD).sum(1) - 1)
+        head = Examination(run, part, cases, generator).describe()
+        heads[head.name] = head
     return Heads(heads, len(pairs))
 
 
-def _effects(run: Run, pairs: Pairs, parts: list[Part], is_exact: bool) -> dict[Part, Tensor]:
-    """`(pair, position)`: how much each head's output there moves the lead, from 0 to about 1."""
+def _places(
+    run: Run, pairs: Pairs, parts: list[Part], sweep: Callable[..., interp.Labelled]
+) -> dict[Part, Tensor]:
+    """For each head, the `(pair, position)` of every place where its output moves the lead."""
     clean, corrupted = views.leads(run, pairs)
     gap = (clean - corrupted).abs().mean().clamp(min=1e-6)
-    sweep = interp.patch if is_exact else interp.attribution_patch
-    effects: dict[Part, Tensor] = {}
-    for site in dict.fromkeys(part.site for part in parts):
-        over = "batch head position"
-        leads = sweep(run, pairs.corrupted, site, pairs.metric, source=pairs.clean, over=over)
-        moved = (leads.values - corrupted[:, None, None]).abs().nan_to_num(0) / gap
-        effects |= {part: moved[:, part.head] for part in parts if part.site == site}
-    return effects
 
+    def moving(part: Part, prompts: Tensor, source: Tensor | str, before: Tensor) -> Tensor:
+        over = "batch position"
+        after = sweep(
+            run, prompts, part.site, pairs.metric, source=source, over=over, head=part.head
+        )
+        effects = (after.values - before[:, None]).abs().nan_to_num(0) / gap
+        # A place counts if it has a quarter of the head's effect at its strongest.
+        least = max(_LEAST_EFFECT, float(effects.amax(1).quantile(0.9)) / 4)
+        return (effects >= least).nonzero()
 
-def _cases(pairs: Pairs, effects: Tensor, generator: torch.Generator) -> Cases:
-    """The places with at least a quarter of the head's effect at its strongest."""
-    least = max(_LEAST_EFFECT, float(effects.amax(1).quantile(0.9)) / 4)
-    places = (effects >= least).nonzero()
-    rows, queries = places[torch.randperm(len(places), generator=generator)[:_MOST_CASES]].T
-    tokens = pairs.clean[rows]
-    return Cases(tokens.clamp(min=0), queries, (tokens != PAD).sum(1) - 1)
+    places = {part: moving(part, pairs.corrupted, pairs.clean, corrupted) for part in parts}
+    if (pairs.clean != pairs.clean[0]).any():
+        # A head may carry what both inputs of every pair share, which only ablation shows.
+        unseen = [part for part in parts if len(places[part]) < FEWEST_CASES]
+        places |= {part: moving(part, pairs.clean, "mean", clean) for part in unseen}
+    return places
 
 
 def section(found: Heads) -> Section:
@@ -101,7 +112,7 @@ def section(found: Heads) -> Section:
         )
         return Section(title, [Prose(words)])
     opening = (
-        "A **case** is an input and a position at which patching the head's output moves the "
+        "A **case** is an input and a position at which changing the head's output moves the "
         f"answer, among {found.pairs:,} pairs. Positions count from 0. Each description is "
         "checked in every case, and then by changing the model. At other positions, which do not "
         "move the answer, a head may look anywhere."
