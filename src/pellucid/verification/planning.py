@@ -60,7 +60,7 @@ def pick_checker(
     from pellucid.verification.mixing.checker import mixing_checker
 
     fast = FastChecker(referee, sample, device)
-    if inputs >= MANY and not device and isinstance(task, SharesPrefixes) and type(model) is Stack:
+    if inputs >= MANY and not device and isinstance(task, SharesPrefixes):
         return mixing_checker(task, fast) or fast
     return fast
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pellucid.core.task import Inputs, Outcome, SharesPrefixes
 from pellucid.kernels.lanes import LANES
+from pellucid.models.stack import Stack
 from pellucid.parallel.executors import cores
 from pellucid.parallel.threads import pytorch_threads
 from pellucid.verification.checkers import Checker, Count, Job
@@ -29,6 +30,8 @@ _MAX_FEATURES = 4096
 def mixing_checker(task: SharesPrefixes, fast: FastChecker) -> "MixingChecker | None":
     """None for a model that it does not suit, or that would leave too much to the fast pass."""
     model = fast.referee.exact
+    if not isinstance(model, Stack):
+        return None
     settings = model.settings
     small = settings.layers <= 2 and settings.heads <= FIRST_HEADS and len(task.covers) <= 2
     if not (small and settings.attention_only):
