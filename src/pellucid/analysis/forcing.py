@@ -6,10 +6,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from pellucid import interp
 from pellucid.analysis import samples
 from pellucid.core.prompts import PAD
 from pellucid.core.run import Run
-from pellucid.core.taps import NO_TAP, Cache, Edit, Tap
+from pellucid.core.taps import NO_TAP, Edit, Tap
 from pellucid.core.task import Inputs
 from pellucid.models.stack import Stack
 from pellucid.tasks.scoring import token_margins
@@ -43,7 +44,9 @@ class Solved:
         return int(self.targets.unique(dim=0, return_counts=True)[1].max()) / len(self)
 
     def logits(self, stack: Stack, tap: Tap = NO_TAP) -> Tensor:
-        return stack(self.tokens, tap=tap)[:, -self.targets.shape[1] :]
+        """Of the outputs that are due. Unlike `last=`, this shows the tap every position."""
+        final, count = f"blocks.{len(stack.blocks) - 1}.resid_post", self.targets.shape[1]
+        return stack(self.tokens, tap=tap + Edit(final, lambda x: x[:, -count:]))
 
     @torch.no_grad()
     def accuracy(self, stack: Stack, tap: Tap = NO_TAP) -> float:
@@ -51,12 +54,10 @@ class Solved:
         leads = token_margins(self.logits(stack, tap), self.targets.clamp(min=0)) > 0
         return float((leads | (self.targets == PAD).numpy()).all(1).mean())
 
-    @torch.no_grad()
-    def neurons(self, stack: Stack, layer: int) -> Tensor:
-        """`(input, position, neuron)`."""
-        cache = Cache(NEURONS.format(layer))
-        stack(self.tokens, tap=cache)
-        return cache[NEURONS.format(layer)]
+    def neurons(self, stack: Stack, layer: int, position: int) -> Tensor:
+        """`(input, neuron)`."""
+        site = NEURONS.format(layer)
+        return interp.cache(stack, self.tokens[:, : position + 1], site, position=-1)[site].values
 
 
 def neuron_layers(stack: Stack) -> list[int]:

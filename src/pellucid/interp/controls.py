@@ -34,7 +34,10 @@ def untrained(subject: EditedModel) -> EditedModel:
     """A run's model as its recipe and seed make it, or any other with its weights shuffled."""
     run = subject.origin
     if run and not run.record.has_own_module:
-        return EditedModel(run.recipe.new_model(run.task, run.record.seed), origin=run)
+        recipe = run.recipe
+        if getattr(recipe.model, "quiet_start", False):  # No layer would add to the embedding.
+            recipe = recipe.override({"model.quiet_start": False})
+        return EditedModel(recipe.new_model(run.task, run.record.seed), origin=run)
     module, seeded = copy.deepcopy(subject.module), torch.Generator().manual_seed(0)
     for weight in module.parameters():
         order = torch.randperm(weight.numel(), generator=seeded)

@@ -105,13 +105,15 @@ def written_names(rule: Function) -> list[str]:
     for function in functions:  # The list grows as calls are found.
         try:
             tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-            known = inspect.getclosurevars(function).nonlocals
-        except (OSError, TypeError, SyntaxError, ValueError):
+            known = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+        except (AttributeError, OSError, TypeError, SyntaxError, ValueError):
             continue
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-            called = ast.unparse(call.func)
-            helper = known.get(called, function.__globals__.get(called))
-            if helper is variable or called.endswith("pellucid.variable"):
+            name, _, attribute = ast.unparse(call.func).partition(".")
+            helper = known.get(name)
+            if attribute:
+                helper = vars(helper).get(attribute) if inspect.ismodule(helper) else None
+            if helper is variable:
                 literal = (x.value for x in call.args[:1] if isinstance(x, ast.Constant))
                 names |= dict.fromkeys(map(str, literal))
             elif file_of(helper) == file_of(rule) and inspect.unwrap(helper) not in functions:

@@ -48,9 +48,16 @@ class Trace:
     def visit(self, name: str, value: Any) -> Any:
         mark = name, self._counts[name]
         self._counts[name] += 1
-        # Copies, since the rule may go on to change a list in place.
-        self.values[mark] = copy.deepcopy(value)
-        return copy.deepcopy(self.swaps[mark]) if mark in self.swaps else value
+        self.values[mark] = _copied(value)
+        return _copied(self.swaps[mark]) if mark in self.swaps else value
+
+
+def _copied(value: Any) -> Any:
+    """The rule may go on to change a list in place."""
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # Such as a generator, which no probe can read either.
+        return value
 
 
 _TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -25,6 +25,8 @@ _KEPT, _LEFT = 0.9, 0.5
 _NEARLY_ALL, _NEARLY_NONE, _COUNTS_TRIED = 0.99, 0.002, 16
 _TUNED = 0.5
 _MOST_SNAPSHOTS, _MOST_LISTED = 40, 12
+MOST_FOLLOWED = 40
+"""How many key frequencies are named, looked for in neurons, and followed through training."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,8 @@ def measure(run: Run) -> Frequencies | None:
         for place, key in enumerate(listed)
     }
     fitting = Solved.of(run, "training", times=4)
-    tuned = [_tuned(stack, layer, numbers, keys, fitting, solved) for layer in neuron_layers(stack)]
+    followed = keys[:MOST_FOLLOWED]
+    tuned = [_tuned(stack, x, numbers, followed, fitting, solved) for x in neuron_layers(stack)]
     return replace(found, without_each=alone, with_strongest=growing, neurons=tuned)
 
 
@@ -180,7 +183,7 @@ def _tuned(
 ) -> TunedNeurons:
     """A neuron follows a frequency if its waves, in the numbers read, give half of its variance."""
     position = fitting.tokens.shape[1] - fitting.targets.shape[1]
-    activations = fitting.neurons(stack, layer)[:, position].double()  # (input, neuron)
+    activations = fitting.neurons(stack, layer, position).double()  # (input, neuron)
     mean = activations.mean(0)
     number_of = torch.full((stack.embed.num_embeddings,), torch.nan, dtype=torch.float64)
     number_of[numbers.tokens] = torch.arange(len(numbers), dtype=torch.float64)
@@ -220,7 +223,7 @@ def with_formation(run: Run, found: Frequencies) -> Frequencies:
             "test inputs": unseen.accuracy(stack),
             "test, with only the keys": numbers.accuracy(stack, unseen, is_key),
             "all keys": float(shares[is_key].sum()),
-            **{f"frequency {key}": float(shares[key - 1]) for key in found.keys},
+            **{f"frequency {key}": float(shares[key - 1]) for key in found.keys[:MOST_FOLLOWED]},
         }
 
     places = np.linspace(0, len(steps) - 1, min(len(steps), _MOST_SNAPSHOTS)).round()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pellucid.analysis.formation import Formation
-from pellucid.analysis.frequencies.measuring import Frequencies, TunedNeurons
+from pellucid.analysis.frequencies.measuring import MOST_FOLLOWED, Frequencies, TunedNeurons
 from pellucid.core.results import percent
 from pellucid.report import Bars, Block, Curve, Heatmap, Prose, Row, Section, Table
 
@@ -26,7 +26,7 @@ def section(found: Frequencies) -> Section:
         blocks += [Prose(_neurons(own)) for own in found.neurons or ()]
         blocks.append(_table(found, found.without_each, found.with_strongest))
     if found.forming:
-        blocks += _forming(found.forming, found.keys)
+        blocks += _forming(found.forming, found.keys[:MOST_FOLLOWED])
     return Section(_TITLE, blocks)
 
 
@@ -34,7 +34,9 @@ def _finding(found: Frequencies) -> str:
     if not (found.test and found.control):
         return "**No few frequencies stand out**, so waves are not a short account of this model."
     keys, share = sorted(found.keys), sum(found.shares[key - 1] for key in found.keys)
-    named = f"{len(keys)} of the {len(found.shares)} frequencies ({', '.join(map(str, keys))})"
+    listed = ", ".join(map(str, sorted(found.keys[:MOST_FOLLOWED])))
+    more = " and weaker ones" if len(keys) > MOST_FOLLOWED else ""
+    named = f"{len(keys):,} of the {len(found.shares):,} frequencies ({listed}{more})"
     tests = (
         f"The model is right on {percent(found.accuracy)} of {found.inputs:,} inputs "
         f"({found.source}). With only those frequencies in the embedding it is right on "

@@ -113,7 +113,7 @@ class _At:
         self, stack: Stack, layer: int, position: int, fitting: Solved, solved: Solved
     ) -> None:
         self.stack, self.layer, self.position, self.solved = stack, layer, position, solved
-        self.known, self.unseen = (x.neurons(stack, layer)[:, position] for x in (fitting, solved))
+        self.known, self.unseen = (x.neurons(stack, layer, position) for x in (fitting, solved))
         self.mean = self.known.mean(0)
 
     def described(self, candidates: list[Feature], effects: Tensor) -> Place:

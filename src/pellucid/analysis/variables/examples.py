@@ -53,6 +53,8 @@ class Examples:
         groups, reached = variable.groups(), len(variable.values)
         common = [rows for rows in groups if len(rows) >= _FEWEST_OF_A_VALUE]
         tried = f"{counted(reached, 'input')} tried"
+        if len(groups) > 1 and reached < 2 * _FEWEST_OF_A_VALUE:
+            raise Untestable(f"is reached on only {tried}, too few to fit a probe and to score it.")
         if len(groups) > MAX_LABELS or (2 * sum(map(len, common)) < reached and len(groups) > 2):
             raise Untestable(
                 f"takes too many values to read: {len(groups):,} on the {tried}. Mark a part of "

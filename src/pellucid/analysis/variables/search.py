@@ -145,7 +145,9 @@ def _find(run: Run, examples: Examples, effort: _Effort, seed: int) -> Variable:
 
 
 def _positions(tokens: Tensor) -> list[int]:
-    """Those that every sequence has. Of too many, the last ones, and others evenly apart."""
-    count, half = int((tokens != PAD).sum(1).min()), _MOST_POSITIONS // 2
-    earlier = np.linspace(0, max(count - half - 1, 0), half).round().astype(int).tolist()
-    return sorted({*earlier, *range(max(count - half, 0), count)})
+    """Those that every sequence has. Of too many: the first, the last, and others evenly apart."""
+    count, third = int((tokens != PAD).sum(1).min()), _MOST_POSITIONS // 3
+    if count <= _MOST_POSITIONS:
+        return list(range(count))
+    between = np.linspace(third, count - third - 1, third).round().astype(int).tolist()
+    return [*range(third), *between, *range(count - third, count)]
