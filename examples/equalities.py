@@ -2,21 +2,19 @@
 
 import pellucid
 
-VALUES = range(20)
+VALUES = range(100)
 
 
-def draw(rng):
-    """Each pair is equal half of the time, which uniform draws would make it one time in 20."""
-    pairs = [
-        [rng.choice(VALUES)] * 2 if rng.random() < 0.5 else rng.sample(VALUES, 2) for _ in "12"
-    ]
-    return (*pairs[0], *pairs[1])
+def pair(rng):
+    """Equal a third of the time. At a half, neither pair alone would hint at the answer."""
+    return [rng.choice(VALUES)] * 2 if rng.random() < 1 / 3 else rng.sample(VALUES, 2)
 
 
 @pellucid.task(
     inputs={"a": VALUES, "b": VALUES, "c": VALUES, "d": VALUES},
     answer=[False, True],
-    sample=draw,
+    sample=lambda rng: (*pair(rng), *pair(rng)),
+    settings={"train.steps": 1000},
 )
 def equalities(a, b, c, d):
     """Whether two pairs agree on being equal."""

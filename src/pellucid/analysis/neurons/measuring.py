@@ -18,7 +18,7 @@ from pellucid.tasks.tracing import trace
 EXPLAINED = 0.6
 """The share of a neuron's variance that something must predict, for it to be said to respond."""
 _MOST_PLACES, _MOST_GROUPS, _EXAMPLES = 4, 2, 3
-_FAINT = 0.05
+_PLACES_TRIED = 12
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Neurons:
 
 @torch.no_grad()
 def measure(run: Run) -> Neurons | None:
-    """At the few places where MLPs most move the right outputs. None for a model with no MLP.
+    """At the few places where MLPs are most needed. None for a model with no MLP.
 
     Responses come from training inputs, and are tested on test inputs.
     """
@@ -82,14 +82,20 @@ def measure(run: Run) -> Neurons | None:
     variables = trace(task.definition, np.vstack([fitting.inputs, solved.inputs]))
     effects = _effects(stack, Solved.of(run, "training"))[:, : solved.tokens.shape[1]]
     totals = effects[:, : fitting.tokens.shape[1]].sum(-1)  # (layer, position)
-    strongest = totals.flatten().topk(min(_MOST_PLACES, totals.numel()))
-    places = []
-    for index in sorted(strongest.indices[strongest.values > _FAINT * totals.max()].tolist()):
+    strongest = totals.flatten().topk(min(_PLACES_TRIED, totals.numel()))
+    tried = []
+    for index in strongest.indices[strongest.values > 0].tolist():
         row, position = divmod(index, totals.shape[1])
-        candidates = list(features(task, (fitting, solved), variables, position))
-        at = _At(stack, neuron_layers(stack)[row], position, fitting, solved)
-        places.append(at.described(candidates, effects[row, position]))
-    return Neurons(solved.accuracy(stack), len(solved), solved.source, places)
+        layer = neuron_layers(stack)[row]
+        tried.append(_At(stack, layer, position, effects[row, position], fitting, solved))
+    # A gradient is small wherever a later layer saturates, so what holding a place costs decides.
+    accuracy = solved.accuracy(stack)
+    needed = sorted((at for at in tried if at.without < accuracy), key=lambda at: at.without)
+    places = [
+        at.described(list(features(task, (fitting, solved), variables, at.position)))
+        for at in sorted(needed[:_MOST_PLACES] or tried[:1], key=lambda at: (at.layer, at.position))
+    ]
+    return Neurons(accuracy, len(solved), solved.source, places)
 
 
 @torch.enable_grad()
@@ -110,25 +116,25 @@ class _At:
     """One MLP at one position."""
 
     def __init__(
-        self, stack: Stack, layer: int, position: int, fitting: Solved, solved: Solved
+        self, stack: Stack, layer: int, position: int, effects: Tensor, fitting: Solved, solved: Solved
     ) -> None:
         self.stack, self.layer, self.position, self.solved = stack, layer, position, solved
         self.known, self.unseen = (x.neurons(stack, layer, position) for x in (fitting, solved))
-        self.mean = self.known.mean(0)
+        self.mean, self.effects = self.known.mean(0), effects
+        self.without = self._accuracy(torch.ones(len(effects), dtype=torch.bool), self.mean)
 
-    def described(self, candidates: list[Feature], effects: Tensor) -> Place:
+    def described(self, candidates: list[Feature]) -> Place:
         shares = torch.stack([self._explained(feature) for feature in candidates])
         # Of things that predict about as well, the first is taken, which is in the rule's terms.
         is_near = shares >= (shares.amax(0) - 0.02).clamp(min=EXPLAINED)
         members = is_near & (is_near.cumsum(0) == 1)  # (feature, neuron)
-        weightiest = (members * effects).sum(1).argsort(descending=True)[:_MOST_GROUPS].tolist()
+        weightiest = (members * self.effects).sum(1).argsort(descending=True)[:_MOST_GROUPS].tolist()
         groups = [
-            self._tested(candidates[x], members[x], shares[x], effects)
+            self._tested(candidates[x], members[x], shares[x])
             for x in weightiest
             if members[x].any()
         ]
-        without = self._accuracy(torch.ones_like(members[0]), self.mean)
-        return Place(self.layer, self.position, len(self.mean), without, groups)
+        return Place(self.layer, self.position, len(self.mean), self.without, groups)
 
     def _means(self, feature: Feature) -> Tensor:
         """`(value, neuron)`. A value that no training input has gets the overall mean."""
@@ -148,13 +154,13 @@ class _At:
         is_simple = 4 * len(feature.labels) <= len(self.known)
         return torch.where(varies & is_simple, 1 - missed / variance, 0)
 
-    def _tested(self, feature: Feature, members: Tensor, shares: Tensor, effects: Tensor) -> Group:
+    def _tested(self, feature: Feature, members: Tensor, shares: Tensor) -> Group:
         neurons, means = members.nonzero()[:, 0], self._means(feature)
         examples = [
             Example(
                 x, float(shares[x]), dict(zip(feature.labels, means[:, x].tolist(), strict=True))
             )
-            for x in neurons[effects[neurons].argsort(descending=True)[:_EXAMPLES]].tolist()
+            for x in neurons[self.effects[neurons].argsort(descending=True)[:_EXAMPLES]].tolist()
         ]
         return Group(
             feature.words,

@@ -12,7 +12,7 @@ def section(found: Neurons) -> Section:
     meaning = (
         "A neuron **responds to** something, such as a token, a variable of the rule or the next "
         f"output, if that alone predicts {percent(EXPLAINED)} of its variance. Below are the "
-        "places where MLPs most move the right outputs. To **hold** a neuron is to replace it with "
+        "places where MLPs are most needed. To **hold** a neuron is to replace it with "
         f"its mean. With none held, the model writes every output of {percent(found.accuracy)} of "
         f"{found.inputs:,} inputs ({found.source})."
     )
