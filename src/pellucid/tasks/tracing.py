@@ -116,8 +116,8 @@ def written_names(rule: Function) -> list[str]:
             if helper is variable:
                 literal = (x.value for x in call.args[:1] if isinstance(x, ast.Constant))
                 names |= dict.fromkeys(map(str, literal))
-            elif file_of(helper) == file_of(rule) and inspect.unwrap(helper) not in functions:
-                functions.append(inspect.unwrap(helper))
+            elif callable(helper) and file_of(helper) == file_of(rule):
+                functions += {inspect.unwrap(helper)} - set(functions)
     return list(names)
 
 

@@ -116,7 +116,13 @@ class _At:
     """One MLP at one position."""
 
     def __init__(
-        self, stack: Stack, layer: int, position: int, effects: Tensor, fitting: Solved, solved: Solved
+        self,
+        stack: Stack,
+        layer: int,
+        position: int,
+        effects: Tensor,
+        fitting: Solved,
+        solved: Solved,
     ) -> None:
         self.stack, self.layer, self.position, self.solved = stack, layer, position, solved
         self.known, self.unseen = (x.neurons(stack, layer, position) for x in (fitting, solved))
@@ -128,7 +134,9 @@ class _At:
         # Of things that predict about as well, the first is taken, which is in the rule's terms.
         is_near = shares >= (shares.amax(0) - 0.02).clamp(min=EXPLAINED)
         members = is_near & (is_near.cumsum(0) == 1)  # (feature, neuron)
-        weightiest = (members * self.effects).sum(1).argsort(descending=True)[:_MOST_GROUPS].tolist()
+        weightiest = (
+            (members * self.effects).sum(1).argsort(descending=True)[:_MOST_GROUPS].tolist()
+        )
         groups = [
             self._tested(candidates[x], members[x], shares[x])
             for x in weightiest
