@@ -95,7 +95,7 @@ def scores(path):
 
 def prune(path):
     run, unseen = pellucid.load(path), indirect_objects(100, 2)
-    seconds, circuit = timed(interp.find_edges, run, *indirect_objects(100, 0), most=649)
+    seconds, circuit = timed(interp.find_edges, run, *indirect_objects(100, 0))
     print(f"{circuit}\n{seconds:.0f} s and {peak_gigabytes():.2f} GB. On other prompts:")
     largest = circuit.with_edges(circuit.all_edges[:649])
     for name, some in {"pruned": circuit, "largest": largest, "random": circuit.random()}.items():

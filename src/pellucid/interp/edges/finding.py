@@ -18,6 +18,8 @@ from pellucid.models.guest import evaluating, is_plain_stack
 from pellucid.tasks.token_task import TokenTask
 
 _AGREE = 0.99
+_MOST_EDGES, _MOST_SHARE = 500, 0.02
+"""A large model's last few percent of a metric are spread over nearly all of its edges."""
 _TASK_TOKENS, _FEWEST_TASK_INPUTS = 20_000, 64
 
 
@@ -49,7 +51,8 @@ def find_edges(
         agree: On what share of the `reference` prompts it must give the model's top outputs
             when cut edges carry their means. The default is 0.99, or for a model of text 0,
             which asks nothing.
-        most: The most edges that the circuit may have, even if it then falls short.
+        most: The most edges that the circuit may have, even if it then falls short. The default
+            is 500, or 2% of the model's if that is more.
         steps: How many gradients to integrate for each pair. With 0, scores are those of plain
             attribution patching.
         reference: The prompts for those means. By default they are training inputs of the run's
@@ -82,6 +85,7 @@ def find_edges(
             agree = 0 if subject.tokenize else _AGREE
         if agree:
             demands[Alone(graph, prompts, counts, means, budget)] = 1 - agree
+        most = most or max(_MOST_EDGES, int(_MOST_SHARE * graph.every.sum()))
         mask = prune(graph, demands, scores, most, seed)
         found = paired.faithfulness(mask)
     return EdgeCircuit(CircuitModel(graph, mask, means), subject, scores, found)

@@ -46,7 +46,7 @@ def attempt(
     return Attempt(mask, strain, passes)
 
 
-def prune(graph: Graph, demands: Demands, scores: Scores, most: int | None, seed: int) -> Mask:
+def prune(graph: Graph, demands: Demands, scores: Scores, most: int, seed: int) -> Mask:
     """A circuit that meets the demands. If it is small, no one edge can go from it.
 
     If that has more than the `most` edges, the least missed go until it has not.
@@ -67,7 +67,7 @@ def prune(graph: Graph, demands: Demands, scores: Scores, most: int | None, seed
     edges = np.flatnonzero(mask)
     pruner.cut_in_groups(edges[np.argsort(worth.flat[edges], kind="stable")])
     pruner.cut_singly(1.0)
-    while most is not None and (excess := int(pruner.best.mask.sum()) - most) > 0:
+    while (excess := int(pruner.best.mask.sum()) - most) > 0:
         strains = sorted(pruner.strains(np.inf).values())
         pruner.cut_singly(strains[min(excess, len(strains)) // 4], most)
     return pruner.best.mask

@@ -23,13 +23,13 @@ _FASTEST_SHRINKING, _GROWTH = 0.1, 1.2
 _TINY = 1e-12
 
 
-def shrink(graph: Graph, demands: Demands, worth: Scores, most: int | None, seed: int) -> Mask:
+def shrink(graph: Graph, demands: Demands, worth: Scores, most: int, seed: int) -> Mask:
     """About the fewest edges that meet the demands, or else the best `most` that were found."""
     priorities = np.log(worth + _TINY)
     squares = np.zeros_like(worth)
     total = int(graph.every.sum())
-    limit = min(most or total, total)
-    size = min(total, max(_FIRST_SHARE * total, _FEWEST_AT_FIRST, 2 * (most or 0)))
+    limit = min(most, total)
+    size = min(total, max(_FIRST_SHARE * total, _FEWEST_AT_FIRST, 2 * most))
     batches = {trial: _shuffled(len(trial.batches), seed) for trial in demands}
     for step in range(_STEPS):
         mask = graph.strongest(priorities, round(size))
