@@ -73,6 +73,13 @@ def jamba() -> Recipe:
     return Recipe(_LEGAL_MOVES, model, _LAPTOP)
 
 
+def played_move() -> Recipe:
+    """A smaller transformer that is told only the move played, as published models are."""
+    model = default().model.replace(d_model=128, d_mlp=128, position_period=2)
+    train = _LAPTOP.replace(steps=2340, lr=0.01, muon_lr=0.012, warmup=0.005, logs=10, snapshots=0)
+    return Recipe(_PLAYED_MOVE, model, train)
+
+
 def mamba_long() -> Recipe:
     """A Mamba of under 2M parameters, on 24.6M games, for a GPU."""
     model = mamba().model.replace(layers=16, d_model=192, expand=1, d_state=2, step_scale=20)
@@ -135,6 +142,7 @@ RECIPES = {
     "default": default,
     "mamba": mamba,
     "jamba": jamba,
+    "played-move": played_move,
     "mamba-long": mamba_long,
     "mamba-next": mamba_next,
     "transformer-long": transformer_long,
