@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -109,6 +110,7 @@ def test_a_starter_does_not_replace_a_link(cli):
     assert cli("starter", "mha").refused("exists")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no read-only folders")
 def test_a_read_only_run_keeps_its_results_in_the_cache(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PELLUCID_CACHE", str(tmp_path / "cache"))
     folder = shutil.copytree(HOME / "own-task", Path("theirs"))
