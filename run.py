@@ -16,6 +16,13 @@ VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 BENCHMARKS = """max_of_list verification proof_speed decompile modmul transformer mamba patching
 live_pages importing judge games sweep everything"""
+QUICK = """commands/test_saved_files.py commands/test_broken_weights.py core/test_layout.py data
+formats/test_hub.py interp/test_any_module.py interp/test_edges.py interp/test_known_circuit.py
+interp/test_reading.py jigsaw/test_models.py layers/test_attention_paths.py max_of_list/test_task.py
+modmul/test_challenge.py own_task/test_automata.py own_task/test_bad_input.py
+own_task/test_inputs.py own_task/test_reading.py own_task/test_trust.py programs/test_language.py
+report/test_terms.py sweeps/test_grid.py training/test_optimizer.py training/test_trainer.py"""
+"""Tests of most packages that need no browser, and compile little."""
 
 
 def call(program, *words, **variables):
@@ -55,7 +62,7 @@ def test(*options):
 
 
 def quick():
-    test("-m", "quick")
+    test(*(f"tests/{name}" for name in QUICK.split()))
 
 
 def lint():

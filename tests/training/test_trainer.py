@@ -113,7 +113,7 @@ def test_snapshots_are_the_weights_of_their_steps(tmp_path):
     constant = {"train.schedule": "constant"}
     run = pellucid.load(train(tmp_path / "long", **constant))
     short = pellucid.train("max-1digit", out=tmp_path / "s", steps=5, settings=SETTINGS | constant)
-    assert run.snapshot_steps() == [0, 1, 2, 5, 10]
+    assert run.snapshot_steps() == [0, 1, 2, 5, 10, 15]  # As many as were asked for.
     assert weights_hash(run.snapshot(5)) == outcome(short)[0]
 
 

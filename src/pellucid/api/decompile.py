@@ -110,6 +110,11 @@ def decompile(
     verdict = "Found a short program."
     if judged.obstacle:
         verdict = f"There is no short program to show: {judged.obstacle}."
+    elif (worst := judged.swapping.worst) and worst.agreement < decompiling.LEAST_INTERCHANGE:
+        verdict = (
+            f"Found a short program for the model's answers. Swapping head {worst.head} seldom "
+            f"changes one, and the program predicts only {percent(worst.agreement)} of those swaps."
+        )
     legend = Names(observer.task.vocabulary, observer.task.output_vocabulary).legend()
     write_sealed(path, fitted.program.source([_origin(run, judged), *legend]))
     if not is_quick:
