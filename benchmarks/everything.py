@@ -103,10 +103,10 @@ ROWS = [
     Row("predict runs/own-20000 3 1 4 1 largest"),
     Row("verify runs/own-N --study data/N.py", 20_000, "inputs"),
     Row("explain runs/own-N --study data/N.py", 20_000, "inputs"),
-    Row("repair runs/own-N --out out", 20_000, "inputs"),
-    Row("probe runs/own-N", 20_000, "inputs"),
+    Row("repair runs/own-N --study data/N.py --out out", 20_000, "inputs"),
+    Row("probe runs/own-N --study data/N.py", 20_000, "inputs"),
     Row("decompile runs/max-N --out program.py", 100_000, "inputs"),
-    Row("verify runs/long-N", 10, "digits", "[plain pass](proofs.md#results)"),
+    Row("verify runs/long-N --method proof", 6, "digits", "[plain pass](proofs.md#results)"),
     Row("resume runs/unstarted --steps N", 60, "steps"),
     Row("compare runs/seeds-N/*", 2, "runs"),
     Row("sweep max-1digit --steps 30 --seeds N", 2, "runs", "[in a row](sweeps.md#workers)"),
@@ -181,7 +181,7 @@ def make_inputs(folder):
     make_data(data := folder / "data")
     for length in (5, 6):
         train("max-1digit", f"max-{10**length}", {"task.length": length}, seed=7)
-    for length in (10, 100):
+    for length in (6, 60):
         train("max-1digit", f"long-{length}", {"task.length": length})
     for size in (20_000, 200_000):
         train(data / f"{size}.py", f"own-{size}", steps=60)
