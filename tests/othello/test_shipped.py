@@ -8,7 +8,8 @@ from pellucid.core.run import ZOO
 from pellucid.studies.board_games.positions import RandomGames
 from pellucid.studies.board_games.probing import fitted, score
 
-OTHELLO = [f"zoo:othello-{name}" for name in ("transformer", "jamba", "mamba", "mamba-next")]
+NAMES = ("transformer", "jamba", "mamba-small", "mamba", "mamba-next")
+OTHELLO = [f"zoo:othello-{name}" for name in NAMES]
 
 
 @pytest.mark.parametrize("name", [*OTHELLO, "zoo:chess"])
