@@ -16,7 +16,7 @@ from pellucid.verification.tally import Tally
 
 FRACTION = 0.6
 
-# Forking spares each of the twenty passes its imports.
+# Forking spares each pass its imports. The kills stop half way, so no pass ends by itself.
 KILLER = """
 import os, random, signal, sys, time
 from pathlib import Path
@@ -28,15 +28,14 @@ run, fraction, rng, saved = Path(sys.argv[1]), float(sys.argv[2]), random.Random
 verify(run, fraction=0.03)  # The kernel is loaded once, too.
 def parts():
     return len(list(run.glob("results/*/parts-*/[0-9]*")))
-for _ in range(20):
-    before = parts()
+while (before := parts()) < 30:
     if (child := os.fork()) == 0:
         verify(run, fraction=fraction)
         os._exit(0)
     began = time.monotonic()
     while parts() == before and time.monotonic() < began + 60:
         time.sleep(0.001)
-    time.sleep(rng.random() * min(0.05, time.monotonic() - began))
+    time.sleep(rng.random() * min(0.02, time.monotonic() - began))
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
 print(parts())
@@ -68,7 +67,7 @@ def essentials(verdict):
 def test_a_pass_killed_at_random_moments_resumes_to_the_same_count(run, alone):
     command = [sys.executable, "-c", KILLER, run, str(FRACTION)]
     saved = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    assert 20 <= saved < 60
+    assert 30 <= saved < 60
     assert essentials(pellucid.verify(run, fraction=FRACTION)) == alone
 
 
