@@ -13,6 +13,7 @@ from pellucid.core.errors import InputError
 _RUN = "a run folder, or zoo:NAME for a shipped model"
 _TASK_FILE = "the run's task file, if it has one; this runs the file"
 _MEASURE = "also log what `def measure(run)` in this file returns; this runs the file"
+_MODELS_DEVICE = "where the model runs: cpu (default), cuda or mps"
 _OVER_TRAINING = "also plot these over the snapshots: such as variables or ablation, or a .py file"
 _STUDY_OPTIONS = "A study may take more options; its page in the docs lists them."
 
@@ -131,7 +132,7 @@ def _parser() -> _Parser:
 
     add = command("eval", "evaluate", "score a model", "options")
     run_arguments(add)
-    add("--device", metavar="D", help="where the model runs: cpu (default), cuda or mps")
+    add("--device", metavar="D", help=_MODELS_DEVICE)
     add("--data", metavar="PATH", help="a file or folder to score (default: the task's own)")
 
     add = command("predict", "predict", "answer one input", "options")
@@ -160,6 +161,7 @@ def _parser() -> _Parser:
         "probe", "probe", "find a rule's variables, or a game's board, in each layer", "options"
     )
     run_arguments(add)
+    add("--device", metavar="D", help=_MODELS_DEVICE)
 
     add = command("decompile", "decompile", "write a short program that predicts a model")
     run_arguments(add)

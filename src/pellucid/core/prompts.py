@@ -76,7 +76,7 @@ class Prompts:
     def of(cls, given: PromptsLike, tokens: int | None, device: torch.device) -> "Prompts":
         """`tokens` is the size of the model's vocabulary, if it has one."""
         if isinstance(given, Prompts):
-            return given
+            return given.to(device)
         inputs = _tensor(given).to(device)
         if not inputs.numel():
             raise InputError("there are no prompts; give at least one")
@@ -106,6 +106,10 @@ class Prompts:
 
     def __len__(self) -> int:
         return self.inputs.shape[0]
+
+    def to(self, device: torch.device) -> "Prompts":
+        inputs = self.inputs.to(device)
+        return self if inputs is self.inputs else Prompts(inputs, self.lengths)
 
     @cached_property
     def longest(self) -> Chunk:

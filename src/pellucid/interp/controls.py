@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pellucid.core.errors import InputError
 from pellucid.interp.edited import EditedModel
+from pellucid.models.guest import device_of
 
 HeldOut = Any
 """The share of the examples to hold out, or true or false for each."""
@@ -37,7 +38,8 @@ def untrained(subject: EditedModel) -> EditedModel:
         recipe = run.recipe
         if getattr(recipe.model, "quiet_start", False):  # No layer would add to the embedding.
             recipe = recipe.override({"model.quiet_start": False})
-        return EditedModel(recipe.new_model(run.task, run.record.seed), origin=run)
+        fresh = recipe.new_model(run.task, run.record.seed)
+        return EditedModel(fresh.to(device_of(subject.module)), origin=run)
     module, seeded = copy.deepcopy(subject.module), torch.Generator().manual_seed(0)
     for weight in module.parameters():
         order = torch.randperm(weight.numel(), generator=seeded)

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from pellucid.core.fitting import fit
 from pellucid.core.taps import Cache, Edit
+from pellucid.models.guest import device_of
 
 _BATCH = 512
 _LINEAR_RATE, _LINEAR_STEPS = 0.1, 50
@@ -73,15 +74,18 @@ def site(layer: int) -> str:
 
 @torch.no_grad()
 def residuals(model: nn.Module, tokens: Tensor, layers: Sequence[int]) -> Tensor:
-    """`(layer, batch, position, d_model)` after each of these blocks. Later ones are not run."""
+    """`(layer, batch, position, d_model)` after each of these blocks. Later ones are not run.
+
+    The result is on the CPU, where probes are fitted, wherever the model is.
+    """
 
     def stop(_: Tensor) -> Tensor:
         raise _Enough
 
     cache = Cache("*.resid_post")
     with suppress(_Enough):
-        model(tokens, tap=cache + Edit(site(max(layers)), stop))
-    return torch.stack([cache[site(layer)] for layer in layers])
+        model(tokens.to(device_of(model)), tap=cache + Edit(site(max(layers)), stop))
+    return torch.stack([cache[site(layer)] for layer in layers]).cpu()
 
 
 def is_right(logits: Tensor, labels: Tensor) -> Tensor:

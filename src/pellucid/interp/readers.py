@@ -34,14 +34,14 @@ def read_directions(subject: EditedModel, site: str, like: Tensor) -> Tensor:
     stack = subject.stack
     if not (stack and is_plain_stack(stack)) or layer is None or kind not in _READ_AFTER:
         return everything
-    gram = torch.zeros_like(everything, dtype=torch.float64)
+    gram = torch.zeros(everything.shape, dtype=torch.float64)  # On the CPU: a Mac's GPU has none.
     for matrix in _readers(stack, 2 * layer + _READ_AFTER[kind]):
         # Each row counts alike, so that large weights do not hide small ones.
-        rows = nn.functional.normalize(matrix.double(), dim=1)
+        rows = nn.functional.normalize(matrix.cpu().double(), dim=1)
         gram += rows.T @ rows
     strengths, directions = torch.linalg.eigh(gram)
     is_read = strengths > _FAINTEST**2 * strengths.max()
-    return directions[:, is_read].float() if is_read.any() else everything
+    return directions[:, is_read].to(everything) if is_read.any() else everything
 
 
 def _readers(stack: Stack, first_half: int) -> Iterator[Tensor]:

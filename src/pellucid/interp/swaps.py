@@ -78,6 +78,7 @@ class Swaps:
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For some of `rows` at a time: their places in it, their final logits, and the answers."""
         some = Prompts(self.prompts.inputs[rows], self.prompts.lengths[rows.numpy()])
+        some = subject.prompts(some)  # On the model's device.
         count, is_plain = self.answers.shape[1], is_plain_stack(subject.module)
         for chunk in some.chunks(rows_at_once(BUDGET, 0, 1, int(some.lengths.max()))):
             places = torch.from_numpy(chunk.rows)

@@ -74,5 +74,5 @@ def products(walk: Pass, moves: Tensor, gradients: dict[int, Tensor]) -> Scores:
     for (senders, count), receivers in alike.items():
         sent = moves[:senders, :, -count:].flatten(1)  # (sender, batch × position × d_model)
         received = torch.stack([gradients[receiver] for receiver in receivers]).flatten(1)
-        scores[:senders, receivers] = (sent @ received.T).double().cpu().numpy()
+        scores[:senders, receivers] = (sent @ received.T).cpu().double().numpy()
     return scores

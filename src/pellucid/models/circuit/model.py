@@ -9,7 +9,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.prompts import PAD
 from pellucid.models.circuit.graph import Graph, Mask
 from pellucid.models.circuit.passes import Baseline, Pass
-from pellucid.models.guest import Derived, evaluating, is_plain_stack
+from pellucid.models.guest import Derived, device_of, evaluating, is_plain_stack
 from pellucid.models.stack import room_of
 
 
@@ -65,7 +65,8 @@ class CircuitModel(nn.Module, Derived):
             )
         means = means_for(self.graph, self.means, length)
         with evaluating(self.stack):
-            walk = Pass(self.graph, self.mask, self.stack.embed(tokens), means, last or length)
+            embedded = self.stack.embed(tokens.to(device_of(self.stack)))
+            walk = Pass(self.graph, self.mask, embedded, means, last or length)
             return self.stack.read_out(walk.final_stream())
 
 

@@ -13,6 +13,7 @@ from pellucid.core.progress import progress_bar
 from pellucid.core.run import Run
 from pellucid.games.game import Games
 from pellucid.interp.probes import LinearProbes, Probes, Sample, fit_linear
+from pellucid.models.guest import device_of
 from pellucid.models.stack import Stack
 from pellucid.studies.board_games.colours import ColourProbes
 from pellucid.studies.board_games.positions import (
@@ -91,7 +92,7 @@ def _fit(run: Run, games: int, passes: int) -> tuple[Probed, LinearProbes]:
     if not 1 <= passes <= MOST_PASSES:
         raise InputError(f"--passes must be from 1 to {MOST_PASSES}, not {passes}")
     games = games or _default_games(run)
-    plan, layers = _Plan(task, games, passes), range(len(model.blocks))
+    plan, layers = _Plan(task, games, passes, device_of(model)), range(len(model.blocks))
     with progress_bar("Probing", 10) as show:
         probes = plan.fit(model, layers, games)
         transfer = plan.transfer(model, probes)
@@ -161,6 +162,7 @@ class _Plan:
     task: GameTask
     games: int
     passes: int
+    device: torch.device
 
     def __post_init__(self) -> None:
         self.classes = classes_of(self.task.game)
@@ -220,6 +222,7 @@ class _Plan:
 
     def best_of(self, model: nn.Module, layers: list[int]) -> Layer:
         """For a control or snapshot: the best of a few layers, on a quarter of the scored games."""
+        model = model.to(self.device)
         probes = self.fit(model, layers, self.games)
         blocks = self.games_to("score", self.scored // 4)
         tally = score(self.task, model, probes, layers, blocks)
