@@ -76,7 +76,7 @@ def test_a_kernel_runs_where_it_cannot_be_cached():
 
 THREADS = """
 import numba, torch
-from pellucid.kernels.compilation import parallel_kernel
+from pellucid.kernels.threads import parallel_kernel
 
 @parallel_kernel
 def threads():

@@ -197,7 +197,7 @@ def test_ragged_prompts_are_swept_as_each_is_alone(model, every_start, last):
 )
 def test_fused_sweeps_equal_the_float64_loop(build, monkeypatch, settings):
     monkeypatch.setattr("pellucid.interp.fused._LARGE_SWEEP", 0)
-    monkeypatch.setattr("pellucid.kernels.compilation.thread_count", lambda: 1)
+    monkeypatch.setattr("pellucid.kernels.threads.thread_count", lambda: 1)
     monkeypatch.setattr(fused_kernel, "fill", filling := Mock(wraps=fused_kernel.fill))
     exact = build("gpt", **settings)
     model, (prompts, others) = copy.deepcopy(exact).float(), torch.randint(11, (2, 5, 9))

@@ -59,8 +59,8 @@ class FusedReplay(Replay):
 
     def _finish(self, x: Tensor, half: int, starts: Sequence[int]) -> Tensor:
         from pellucid.interp import fused_kernel as fused  # Numba is slow to import.
-        from pellucid.kernels.compilation import thread_count
         from pellucid.kernels.lanes import LANES
+        from pellucid.kernels.threads import thread_count
 
         length, threads = self.chunk.length, thread_count()
         if half > 2 * self.final or len(x) < LANES * threads:  # Too little is left to fill lanes.

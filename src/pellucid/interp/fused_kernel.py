@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import prange, uintp
+from numba import uintp
 
 from pellucid.kernels.activations import gelu, sigmoid
-from pellucid.kernels.compilation import LOG2_E, kernel, parallel_kernel
+from pellucid.kernels.compilation import LOG2_E, kernel
 from pellucid.kernels.lanes import (
     LANES,
     aligned,
@@ -25,9 +25,10 @@ from pellucid.kernels.lanes import (
     splat,
     square_root,
 )
+from pellucid.kernels.threads import on_threads, parallel_kernel
 
-# What becomes of a product. Numba would compile a function afresh for each literal number.
-SET, ADD, GELU, GELU_NEW, RELU = np.arange(5)
+# What becomes of a product.
+SET, ADD, GELU, GELU_NEW, RELU = range(5)
 # So many outputs are summed at once, which takes most of the registers.
 _OUTPUTS = 12 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 6
 # So many positions use each weight before the next is fetched.
@@ -89,8 +90,7 @@ def run_block(
     threads: int, groups: Groups, ln1: Norm, attention: Attention, ln2: Norm, mlp: MLP, first: int
 ) -> None:
     """Add what the block writes, at no position before `first`. A half with no width is skipped."""
-    for thread in prange(threads):
-        _run_block(np.intp(thread), threads, groups, ln1, attention, ln2, mlp, first)
+    on_threads(threads, _run_block, (groups, ln1, attention, ln2, mlp, first))
 
 
 @kernel
@@ -114,8 +114,8 @@ def _run_block(
         x, start = as_lanes(groups.streams[group], length, d_model), groups.starts[group]
         wanted = max(start, first)
         if len(a.b_q):
-            _gather(a.keys, groups.prompts[group], np.intp(0), numbers[0, :start])
-            _gather(a.values, groups.prompts[group], np.intp(0), numbers[1, :start])
+            _gather(a.keys, groups.prompts[group], 0, numbers[0, :start])
+            _gather(a.values, groups.prompts[group], 0, numbers[1, :start])
             _norm(x[start:], ln1, read[start:])
             _project(read[start:], a.W_k, a.b_k, k[start:], SET)
             _project(read[start:], a.W_v, a.b_v, v[start:], SET)

@@ -1,4 +1,4 @@
-"""What every Numba kernel shares: compilation, threads, and an exponential that vectorises.
+"""What every Numba kernel shares: compilation, and an exponential that vectorises.
 
 Importing Numba takes a few tenths of a second, so import a module of kernels where it is
 first needed.
@@ -6,17 +6,15 @@ first needed.
 
 import contextlib
 import functools
-import os
-import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-import torch
 from llvmlite import ir
-from numba.extending import register_jitable
+from numba.extending import overload
 from numpy.polynomial import Chebyshev, Polynomial
+
+from pellucid.kernels.linking import HelperCompiler
 
 Kernel = Callable[..., Any]
 
@@ -36,82 +34,38 @@ _EXP2_DOUBLE_COEFFICIENTS = tuple(_EXP2_SERIES.coef[::-1].tolist())  # Out by at
 # Numba gives its fast-math flags only to instructions that have none, so this flag keeps the
 # rounding in `exp2` from being simplified away.
 _EXACT = {"flags": ("contract",)}
-# Sums may be reordered and fused, but infinities and NaNs keep their meaning.
-_FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
 
-# On Linux, Numba's OpenMP loops run on the threads that PyTorch already keeps spinning. On macOS
-# they would load a second OpenMP, which can crash beside PyTorch's.
-_POOLS = {"linux": ["omp", "tbb", "workqueue"], "darwin": ["workqueue", "tbb", "omp"]}
-if sys.platform in _POOLS and "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
-    numba.config.THREADING_LAYER_PRIORITY = _POOLS[sys.platform]  # type: ignore[attr-defined]
-
-_this_thread = threading.local()
-_one_launch = threading.Lock()
+_OPTIONS = {
+    "error_model": "numpy",  # Checking for division by zero would stop vectorisation.
+    "no_cfunc_wrapper": True,  # An entry point for C would be compiled and never called.
+}
+AS_HELPER = {**_OPTIONS, "pipeline_class": HelperCompiler}
+"""Numba's options for a function that is compiled as part of the kernels that call it."""
 
 
-def kernel(function: Kernel | None = None, *, fastmath: bool = False, inline: bool = False) -> Any:
+def kernel(function: Kernel | None = None, *, inline: bool = False) -> Any:
     """Compile a function once per machine. Python and other kernels can both call it.
 
-    `fastmath` lets floating-point sums be reordered, which a reduction needs to vectorise.
     `inline` is for small helpers in an inner loop.
 
     Numba's cache notices a change to the kernel's own file only. After editing a helper in
     another file, delete the `__pycache__` folder beside the kernel.
     """
     if function is None:
-        return functools.partial(kernel, fastmath=fastmath, inline=inline)
-    return _compile(function, fastmath, forceinline=inline)
+        return functools.partial(kernel, inline=inline)
+    compiled = compile_once(function)
+
+    def from_python(*args: Any) -> Any:
+        return compiled(*args)
+
+    from_kernels = overload(from_python, {**AS_HELPER, "forceinline": inline}, strict=False)
+    from_kernels(lambda *args: function)
+    return functools.update_wrapper(from_python, function)
 
 
-def parallel_kernel(function: Kernel | None = None, *, fastmath: bool = False) -> Any:
-    """Like `kernel`, with `numba.prange` spread over as many threads as PyTorch is using.
-
-    Only Python can call the result.
-    """
-    if function is None:
-        return functools.partial(parallel_kernel, fastmath=fastmath)
-    compiled = _compile(function, fastmath, parallel=True)
-
-    @functools.wraps(function)
-    def launch(*args: Any, **kwargs: Any) -> Any:
-        _follow_pytorch()
-        # Numba's own pool aborts Python if two threads use it at once.
-        with _one_launch if numba.threading_layer() == "workqueue" else contextlib.nullcontext():
-            return compiled(*args, **kwargs)
-
-    return launch
-
-
-def thread_count() -> int:
-    """How many threads a parallel kernel runs on: PyTorch's setting, within Numba's pool."""
-    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-
-
-def _follow_pytorch() -> None:
-    """Give Numba PyTorch's thread count, if that has changed since this thread last did."""
-    if getattr(_this_thread, "followed", None) != (wanted := torch.get_num_threads()):
-        numba.set_num_threads(thread_count())
-        # Starting Numba's pool overwrites the OpenMP setting that PyTorch reads.
-        if torch.get_num_threads() != wanted:
-            torch.set_num_threads(wanted)
-        _this_thread.followed = wanted
-
-
-@register_jitable
-def share(count: int, thread: int, threads: int) -> tuple[int, int]:
-    """Where one thread's part of `range(count)` starts and stops."""
-    index: Any = numba.intp(thread)  # `prange` counts in unsigned integers.
-    return count * index // threads, count * (index + 1) // threads
-
-
-def _compile(function: Kernel, fastmath: bool, **options: Any) -> Any:
-    options["no_cfunc_wrapper"] = True  # An entry point for C would be compiled and never called.
-    compiled = numba.njit(
-        nogil=True,
-        error_model="numpy",  # Checking for division by zero would stop vectorisation.
-        fastmath=_FAST_MATH if fastmath else False,
-        **options,
-    )(function)
+def compile_once(function: Kernel, **options: Any) -> Any:
+    """Numba's `njit`, with the result kept on disk and the interpreter's lock released."""
+    compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     # Numba caches beside the source or, failing that, in the user's cache folder. It raises
     # if it can write to neither, and then each process compiles for itself.
     with contextlib.suppress(RuntimeError):

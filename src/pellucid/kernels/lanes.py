@@ -22,7 +22,7 @@ from numba.extending import (
 )
 from numba.np.arrayobj import populate_array
 
-from pellucid.kernels.compilation import emit_exp2, intrinsic, kernel
+from pellucid.kernels.compilation import AS_HELPER, emit_exp2, intrinsic, kernel
 
 LANES = 16
 _BYTES = 4 * LANES
@@ -31,7 +31,7 @@ _WORDS = ir.VectorType(ir.IntType(32), LANES)
 _HALF_WORDS = ir.VectorType(ir.IntType(16), LANES)
 _UNALIGNED = cgutils.int32_t(1)
 
-inline = register_jitable(forceinline=True, error_model="numpy", no_cfunc_wrapper=True)
+inline = register_jitable(forceinline=True, **AS_HELPER)
 """Marks a function that is compiled into the kernels that call it. Python cannot hold lanes."""
 
 
@@ -102,7 +102,8 @@ def operation(emit: Any, result: Any = None) -> Any:
 def _overload(instruction: str, *operators: Any) -> None:
     apply = operation(lambda b, x, y: getattr(b, instruction)(x, y, flags=("contract",)))
     for function in operators:
-        overload(function)(lambda x, y: (lambda x, y: apply(x, y)) if _among(x, y) else None)
+        register = overload(function, AS_HELPER)
+        register(lambda x, y: (lambda x, y: apply(x, y)) if _among(x, y) else None)
 
 
 _overload("fadd", operator.add, operator.iadd)

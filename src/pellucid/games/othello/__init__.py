@@ -30,15 +30,13 @@ class Othello(Game):
             raise InputError(f"n and seed cannot be negative, unlike {min(n, seed)}")
         games = Games.blank(n, length, self)
         key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-        rules.play_out(key, games.moves, games.movers, games.legal_next, games.boards, False)
+        rules.play_out(games, key)
         return games
 
     def replay(self, moves: NDArray[Any]) -> Games:
         games = Games.blank(len(moves), moves.shape[1], self)
         games.moves[:] = moves
-        rules.play_out(
-            np.uint64(0), games.moves, games.movers, games.legal_next, games.boards, True
-        )
+        rules.play_out(games)
         return games
 
     def read(self, path: Path, length: int) -> Iterator[Reading]:

@@ -6,10 +6,11 @@ Nothing in a game's step branches, so the compiler can play several games in one
 from typing import Any
 
 import numpy as np
-from numba import prange
 from numpy import uint64
 
-from pellucid.kernels.compilation import kernel, parallel_kernel
+from pellucid.games.game import Games
+from pellucid.kernels.compilation import kernel
+from pellucid.kernels.threads import on_threads, parallel_kernel, share, thread_count
 
 MOST_MOVES = 60
 BLACK, WHITE = uint64(1 << 28 | 1 << 35), uint64(1 << 27 | 1 << 36)
@@ -99,14 +100,25 @@ def _draw(squares: Any, key: Any, place: int) -> Any:
     return np.int64(square) if squares else -1
 
 
-@parallel_kernel
-def play_out(key: Any, moves: Any, movers: Any, legal_next: Any, boards: Any, given: bool) -> None:
-    """Fill in blank games: random ones or, if their moves are `given`, those.
+def play_out(games: Games, key: np.uint64 | None = None) -> None:
+    """Fill in blank games: random ones that the key decides, or else by the moves they have.
 
     A given game is labelled up to its first illegal move, whose mover stays -1.
     """
+    arrays = games.moves, games.movers, games.legal_next, games.boards
+    _play_all(thread_count(), key or _NONE, key is None, arrays)
+
+
+@parallel_kernel
+def _play_all(threads: int, key: Any, given: bool, arrays: Any) -> None:
+    on_threads(threads, _play_share, (key, given, arrays))
+
+
+@kernel
+def _play_share(thread: int, threads: int, key: Any, given: bool, arrays: Any) -> None:
+    moves, movers, legal_next, boards = arrays
     count, length = moves.shape
-    for group in prange(-(-count // _TOGETHER)):
+    for group in range(*share(-(-count // _TOGETHER), thread, threads)):
         first = group * _TOGETHER
         mine, yours = np.full(_TOGETHER, BLACK), np.full(_TOGETHER, WHITE)
         legal, side = np.full(_TOGETHER, legal_moves(BLACK, WHITE)), np.zeros(_TOGETHER, np.int8)

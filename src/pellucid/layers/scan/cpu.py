@@ -11,12 +11,13 @@ is the loss's gradient by `name`. Indices: b sequence, t position, c channel, n 
 from typing import Any
 
 import torch
-from numba import intp, prange, uintp
+from numba import uintp
 from torch import Tensor
 
 from pellucid.kernels import activations, lanes
-from pellucid.kernels.compilation import LOG2_E, kernel, parallel_kernel, share, thread_count
+from pellucid.kernels.compilation import LOG2_E, kernel
 from pellucid.kernels.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
+from pellucid.kernels.threads import on_threads, parallel_kernel, share, thread_count
 from pellucid.layers.scan.reference import CHUNK, Operands
 
 # The rows of a tile. The drive is the step times the input.
@@ -28,11 +29,8 @@ _COLUMNS = CHUNK + 1
 
 def forward(given: Operands, initial: Tensor, out: Tensor, checkpoints: Tensor) -> None:
     """Fill `out`, and `checkpoints` with the state after each chunk."""
-    views = Operands(*arrays(*given)), *arrays(initial, out, checkpoints)
-    if len(out) == 1:  # It has no use for threads, whose code takes the longest to compile.
-        _forward((0, 1), *views)
-    else:
-        scan(thread_count(), *views)
+    threads = min(thread_count(), len(out))
+    scan(threads, Operands(*arrays(*given)), *arrays(initial, out, checkpoints))
 
 
 def backward(given: Operands, initial: Tensor, checkpoints: Tensor, d_out: Tensor) -> list[Tensor]:
@@ -48,24 +46,22 @@ def backward(given: Operands, initial: Tensor, checkpoints: Tensor, d_out: Tenso
 @parallel_kernel
 def scan(threads: int, given: Any, initial: Any, out: Any, checkpoints: Any) -> None:
     """`forward`, on arrays."""
-    for thread in prange(threads):
-        _forward(share(len(out), thread, threads), given, initial, out, checkpoints)
+    on_threads(threads, _forward, (given, initial, out, checkpoints))
 
 
 @parallel_kernel
 def unscan(threads: int, given: Any, initial: Any, checkpoints: Any, d_out: Any, d: Any) -> None:
     """`backward`, on arrays. It adds the parameters' gradients up for each thread apart."""
-    for thread in prange(threads):
-        _backward(
-            share(len(d_out), thread, threads), intp(thread), given, initial, checkpoints, d_out, d
-        )
+    on_threads(threads, _backward, (given, initial, checkpoints, d_out, d))
 
 
 @kernel
-def _forward(sequences: Any, given: Any, initial: Any, out: Any, checkpoints: Any) -> None:
-    _, length, channels = out.shape
+def _forward(
+    thread: int, threads: int, given: Any, initial: Any, out: Any, checkpoints: Any
+) -> None:
+    batch, length, channels = out.shape
     tile = scratch(_ROWS, _COLUMNS)
-    for b in range(*sequences):
+    for b in range(*share(batch, thread, threads)):
         for chunk in range(checkpoints.shape[1]):
             at = (b, slice(chunk * CHUNK, min(length, (chunk + 1) * CHUNK)))
             B, C, gate, gated = given.B[at], given.C[at], given.gate[at], out[at]
@@ -115,14 +111,14 @@ def _advance(tile: Any, A: Any, B: Any, C: Any, n: int, state: Any, remember: bo
 
 @kernel
 def _backward(
-    sequences: Any, thread: int, given: Any, initial: Any, checkpoints: Any, d_out: Any, d: Any
+    thread: int, threads: int, given: Any, initial: Any, checkpoints: Any, d_out: Any, d: Any
 ) -> None:
-    _, length, channels = d_out.shape
+    batch, length, channels = d_out.shape
     states, rank = len(given.A), len(given.step_weight)
     tile = scratch(_ROWS, _COLUMNS)
     # These are sums over channels. Their lanes are added together once a chunk.
     d_B, d_C, d_code = scratch(states, _COLUMNS), scratch(states, _COLUMNS), scratch(rank, _COLUMNS)
-    for b in range(*sequences):
+    for b in range(*share(batch, thread, threads)):
         d_states = scratch(channels // LANES + 1, states)
         for chunk in range(checkpoints.shape[1] - 1, -1, -1):
             at = (b, slice(chunk * CHUNK, min(length, (chunk + 1) * CHUNK)))

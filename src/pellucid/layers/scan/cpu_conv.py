@@ -7,12 +7,13 @@ Indices: b sequence, t position, c channel, and k the filter's tap, oldest first
 from typing import Any
 
 import torch
-from numba import prange, uintp
+from numba import uintp
 from torch import Tensor
 
 from pellucid.kernels import activations
-from pellucid.kernels.compilation import kernel, parallel_kernel, share, thread_count
+from pellucid.kernels.compilation import kernel
 from pellucid.kernels.lanes import LANES, accumulate, arrays, inline, load, scratch, splat, store
+from pellucid.kernels.threads import on_threads, parallel_kernel, share, thread_count
 
 _TILE = 32
 # The rows of a tile. X starts `width - 1` positions early, so that every window is whole.
@@ -21,10 +22,7 @@ X, MIXED, D_X = range(3)
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     out = torch.empty_like(x)
-    if len(x) == 1:  # As in the scan.
-        _forward(*arrays(x, weight, bias, out))
-    else:
-        convolve(thread_count(), *arrays(x, weight, bias, out))
+    convolve(min(thread_count(), len(x)), *arrays(x, weight, bias, out))
     return out
 
 
@@ -40,9 +38,7 @@ def backward(x: Tensor, weight: Tensor, bias: Tensor, d_out: Tensor) -> list[Ten
 @parallel_kernel
 def convolve(threads: int, x: Any, weight: Any, bias: Any, out: Any) -> None:
     """`forward`, on arrays."""
-    for thread in prange(threads):
-        b = slice(*share(len(x), thread, threads))
-        _forward(x[b], weight, bias, out[b])
+    on_threads(threads, _forward, (x, weight, bias, out))
 
 
 @parallel_kernel
@@ -50,9 +46,7 @@ def unconvolve(
     threads: int, x: Any, weight: Any, bias: Any, d_out: Any, d_x: Any, d_weight: Any, d_bias: Any
 ) -> None:
     """`backward`, on arrays. It adds the parameters' gradients up for each thread apart."""
-    for thread in prange(threads):
-        b = slice(*share(len(x), thread, threads))
-        _backward(x[b], weight, bias, d_out[b], d_x[b], d_weight[thread], d_bias[thread])
+    on_threads(threads, _backward, (x, weight, bias, d_out, d_x, d_weight, d_bias))
 
 
 @inline
@@ -71,10 +65,10 @@ def _mix(tile: Any, x: Any, weight: Any, bias: Any, start: int, count: int, c: i
 
 
 @kernel
-def _forward(x: Any, weight: Any, bias: Any, out: Any) -> None:
+def _forward(thread: int, threads: int, x: Any, weight: Any, bias: Any, out: Any) -> None:
     batch, length, channels = x.shape
     tile = scratch(2, _TILE + len(weight))
-    for b in range(batch):
+    for b in range(*share(batch, thread, threads)):
         for start in range(0, length, _TILE):
             rows = out[b, start : start + _TILE]
             for c in range(0, channels, LANES):
@@ -85,11 +79,19 @@ def _forward(x: Any, weight: Any, bias: Any, out: Any) -> None:
 
 @kernel
 def _backward(
-    x: Any, weight: Any, bias: Any, d_out: Any, d_x: Any, d_weight: Any, d_bias: Any
+    thread: int,
+    threads: int,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    d_out: Any,
+    d_x: Any,
+    d_weight: Any,
+    d_bias: Any,
 ) -> None:
     (batch, length, channels), reach = x.shape, len(weight) - 1
     tile = scratch(3, _TILE + len(weight))
-    for b in range(batch):
+    for b in range(*share(batch, thread, threads)):
         for start in range(0, length, _TILE):
             d_rows = d_out[b, start : start + _TILE]
             count = len(d_rows)
@@ -101,7 +103,7 @@ def _backward(
                         load(d_rows[t], c) * activations.silu_and_slope(tile[MIXED, t])[1]
                     )
                     d_offset += tile[MIXED, t]
-                accumulate(d_bias, c, d_offset)
+                accumulate(d_bias[thread], c, d_offset)
                 for t in range(reach + count):
                     tile[D_X, t] = splat(0)
                 for k in range(len(weight)):
@@ -109,7 +111,7 @@ def _backward(
                     for t in range(count):
                         d_factor += tile[MIXED, t] * tile[X, uintp(t + k)]
                         tile[D_X, uintp(t + k)] += tile[MIXED, t] * factor
-                    accumulate(d_weight[k], c, d_factor)
+                    accumulate(d_weight[thread, k], c, d_factor)
                 for t in range(max(0, start - reach), start):
                     accumulate(d_x[b, t], c, tile[D_X, t - start + reach])
                 for t in range(count):

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pellucid.kernels.compilation import thread_count
 from pellucid.kernels.lanes import LANES, arrays
+from pellucid.kernels.threads import thread_count
 from pellucid.layers.scan.cpu import scan, unscan
 from pellucid.layers.scan.cpu_conv import convolve, unconvolve
 from pellucid.layers.scan.cpu_product import project, unproject

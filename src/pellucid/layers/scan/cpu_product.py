@@ -2,26 +2,23 @@
 
 from typing import Any
 
-import numpy as np
-from numba import prange, uintp
+from numba import uintp
 
-from pellucid.kernels.compilation import kernel, parallel_kernel, share
+from pellucid.kernels.compilation import kernel
 from pellucid.kernels.lanes import LANES, aligned, as_lanes, inline, load, registers, splat, store
+from pellucid.kernels.threads import on_threads, parallel_kernel, share
 
 # A tile of sums takes 24 of AVX-512's 32 registers.
 _ROWS, _VECTORS = 6, 4
 _COLUMNS = _VECTORS * LANES
 # A panel, this many rows of a tile's columns of `b`, stays in the first-level cache.
 _DEPTH = 128
-# Numba would compile a function afresh for each literal True or False.
-_YES, _NO = np.True_, np.False_
 
 
 @parallel_kernel
 def project(threads: int, x: Any, weight: Any, out: Any) -> None:
     """`out = x @ weight.T`."""
-    for thread in prange(threads):
-        _product(_rows(x, thread, threads), weight, _rows(out, thread, threads), _NO, _YES, _NO)
+    on_threads(threads, _forward, (x, weight, out))
 
 
 @parallel_kernel
@@ -32,10 +29,21 @@ def unproject(
 
     Threads keep to their own rows, because fetching from another core's cache is slow.
     """
-    for thread in prange(threads):
-        d_rows = _rows(d_out, thread, threads)
-        _product(d_rows, weight, _rows(d_x, thread, threads), _NO, _NO, add)
-        _product(d_rows, _rows(x, thread, threads), d_weight[thread], _YES, _NO, _NO)
+    on_threads(threads, _backward, (x, weight, d_out, d_x, add, d_weight))
+
+
+@kernel
+def _forward(thread: int, threads: int, x: Any, weight: Any, out: Any) -> None:
+    _product(_rows(x, thread, threads), weight, _rows(out, thread, threads), False, True, False)
+
+
+@kernel
+def _backward(
+    thread: int, threads: int, x: Any, weight: Any, d_out: Any, d_x: Any, add: bool, d_weight: Any
+) -> None:
+    d_rows = _rows(d_out, thread, threads)
+    _product(d_rows, weight, _rows(d_x, thread, threads), False, False, add)
+    _product(d_rows, _rows(x, thread, threads), d_weight[thread], True, False, False)
 
 
 @inline
