@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.extending import overload
 from numpy.polynomial import Chebyshev, Polynomial
 
-from pellucid.kernels.linking import HelperCompiler
+from pellucid.kernels.linking import HelperCompiler, KernelCompiler
 
 Kernel = Callable[..., Any]
 
@@ -65,7 +65,7 @@ def kernel(function: Kernel | None = None, *, inline: bool = False) -> Any:
 
 def compile_once(function: Kernel, **options: Any) -> Any:
     """Numba's `njit`, with the result kept on disk and the interpreter's lock released."""
-    compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+    compiled = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS, **options)(function)
     # Numba caches beside the source or, failing that, in the user's cache folder. It raises
     # if it can write to neither, and then each process compiles for itself.
     with contextlib.suppress(RuntimeError):

@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.targetconfig import ConfigStack
 
 
 class _LinkedOnly(JITCodeLibrary):
@@ -27,7 +28,20 @@ def _defined(module: Any) -> list[Any]:
     return [function for function in module.functions if not function.is_declaration]
 
 
-class HelperCompiler(Compiler):
+class KernelCompiler(Compiler):
+    """Numba's `pipeline_class` for a function that Python calls."""
+
+    def define_pipelines(self) -> Any:
+        # A helper is compiled afresh for each set of options among its callers, even these, which
+        # do not concern it. Changing this copy leaves the function's own options as they are.
+        seen_by_helpers = ConfigStack().top()
+        seen_by_helpers.no_cpython_wrapper = True
+        seen_by_helpers.release_gil = False
+        seen_by_helpers.forceinline = False
+        return super().define_pipelines()
+
+
+class HelperCompiler(KernelCompiler):
     """Numba's `pipeline_class` for a function that only compiled code calls."""
 
     def define_pipelines(self) -> Any:

@@ -118,11 +118,16 @@ def _play_all(threads: int, key: Any, given: bool, arrays: Any) -> None:
 def _play_share(thread: int, threads: int, key: Any, given: bool, arrays: Any) -> None:
     moves, movers, legal_next, boards = arrays
     count, length = moves.shape
+    mine, yours = np.empty(_TOGETHER, uint64), np.empty(_TOGETHER, uint64)
+    legal, chosen = np.empty(_TOGETHER, uint64), np.empty(_TOGETHER, uint64)
+    side = np.empty(_TOGETHER, np.int8)
     for group in range(*share(-(-count // _TOGETHER), thread, threads)):
         first = group * _TOGETHER
-        mine, yours = np.full(_TOGETHER, BLACK), np.full(_TOGETHER, WHITE)
-        legal, side = np.full(_TOGETHER, legal_moves(BLACK, WHITE)), np.zeros(_TOGETHER, np.int8)
-        chosen, size = np.zeros(_TOGETHER, np.uint64), min(_TOGETHER, count - first)
+        size = min(_TOGETHER, count - first)
+        for i in range(_TOGETHER):
+            mine[i], yours[i] = BLACK, WHITE
+            legal[i] = legal_moves(BLACK, WHITE)
+            chosen[i] = side[i] = 0
         for t in range(length):
             for i in range(size):
                 if not given:
