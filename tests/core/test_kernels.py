@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from numba.core import event
 
 from pellucid.kernels.compilation import EXP2_ERROR, exp2, kernel
 from pellucid.kernels.traces.recording import Op, Recorder
@@ -74,21 +75,45 @@ def test_a_kernel_runs_where_it_cannot_be_cached():
     assert kernel(successor)(1) == 2
 
 
+def test_a_helper_is_compiled_once_and_only_into_the_kernel_that_calls_it():
+    def uncached(function):
+        function.__code__ = function.__code__.replace(co_filename="<nowhere>")
+        return kernel(function)
+
+    double = uncached(lambda x: 2 * x)
+    quadruple = uncached(lambda x: double(double(x)))
+    with event.install_recorder("numba:compile") as recorder:
+        assert uncached(lambda x: quadruple(x) + double(x) + double(1))(5) == 32
+    _, *helpers = (each.data["dispatcher"] for _, each in recorder.buffer if each.is_start)
+    assert len(helpers) == 2
+    for helper in helpers:
+        (compiled,) = helper.overloads.values()
+        assert compiled.fndesc.mangled_name + ":" not in compiled.library.get_asm_str()
+    assert double(4) == 8
+
+
 THREADS = """
-import numba, torch
-from pellucid.kernels.threads import parallel_kernel
+import numba, numpy as np, torch
+from pellucid.kernels.compilation import kernel
+from pellucid.kernels.threads import on_threads, parallel_kernel, share, thread_count
+
+@kernel
+def sign(thread, threads, names):
+    for index in range(*share(len(names), thread, threads)):
+        names[index] += 1 + numba.get_thread_id()
 
 @parallel_kernel
-def threads():
-    return numba.get_num_threads()
+def sign_all(threads, names):
+    on_threads(threads, sign, (names,))
 
 for wanted in (1, 2, 5):
     torch.set_num_threads(wanted)
-    print(threads(), torch.get_num_threads())
+    sign_all(thread_count(), names := np.zeros(6, int))
+    print(numba.get_num_threads(), torch.get_num_threads(), *sorted(names))
 """
 
 
 def test_kernels_follow_the_threads_of_pytorch_and_leave_them_alone():
     environment = {**os.environ, "NUMBA_NUM_THREADS": "3", "MKL_DYNAMIC": "false"}
     printed = subprocess.check_output([sys.executable, "-c", THREADS], env=environment, text=True)
-    assert printed.splitlines() == ["1 1", "2 2", "3 5"]
+    assert printed.splitlines() == ["1 1 1 1 1 1 1 1", "2 2 1 1 1 2 2 2", "3 5 1 1 2 2 3 3"]

@@ -35,11 +35,11 @@ _EXP2_DOUBLE_COEFFICIENTS = tuple(_EXP2_SERIES.coef[::-1].tolist())  # Out by at
 # rounding in `exp2` from being simplified away.
 _EXACT = {"flags": ("contract",)}
 
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "error_model": "numpy",  # Checking for division by zero would stop vectorisation.
     "no_cfunc_wrapper": True,  # An entry point for C would be compiled and never called.
 }
-AS_HELPER = {**_OPTIONS, "pipeline_class": HelperCompiler}
+AS_HELPER: Any = {**_OPTIONS, "pipeline_class": HelperCompiler}
 """Numba's options for a function that is compiled as part of the kernels that call it."""
 
 
@@ -55,17 +55,20 @@ def kernel(function: Kernel | None = None, *, inline: bool = False) -> Any:
         return functools.partial(kernel, inline=inline)
     compiled = compile_once(function)
 
-    def from_python(*args: Any) -> Any:
-        return compiled(*args)
+    def from_python(*args: Any, **kwargs: Any) -> Any:
+        return compiled(*args, **kwargs)
 
+    # Kernels get a version of their own, which is far quicker to compile.
     from_kernels = overload(from_python, {**AS_HELPER, "forceinline": inline}, strict=False)
-    from_kernels(lambda *args: function)
+    from_kernels(lambda *args, **kwargs: function)
     return functools.update_wrapper(from_python, function)
 
 
 def compile_once(function: Kernel, **options: Any) -> Any:
     """Numba's `njit`, with the result kept on disk and the interpreter's lock released."""
-    compiled = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS, **options)(function)
+    compiled = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS, **options)(
+        function
+    )
     # Numba caches beside the source or, failing that, in the user's cache folder. It raises
     # if it can write to neither, and then each process compiles for itself.
     with contextlib.suppress(RuntimeError):

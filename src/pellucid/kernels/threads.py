@@ -74,21 +74,22 @@ def on_threads(typing: Any, threads: Any, work: Any, arguments: Any) -> Any:
     spreading = spread.get_call_type(typing, (types.intp,) * 3, {})
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        packed = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, args[::2]))
+        count, _, given = args
+        packed = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [count, given]))
 
+        # The job unpacks them again, and calls `work`.
         job = ir.Function(builder.module, _job_type(context), builder.module.get_unique_name("job"))
         job.linkage = "internal"
         inside = ir.IRBuilder(job.append_basic_block())
         address, thread = context.call_conv.get_arguments(job)
-        count, given = cgutils.unpack_tuple(
-            inside, inside.load(inside.inttoptr(address, packed.type)), 2
-        )
-        unpacked = cgutils.unpack_tuple(inside, _borrowed(context, inside, arguments, given))
-        context.get_function(work, working)(inside, [thread, count, *unpacked])
+        found = inside.load(inside.inttoptr(address, packed.type))
+        borrowed = _borrowed(context, inside, arguments, inside.extract_value(found, 1))
+        passed = [thread, inside.extract_value(found, 0), *cgutils.unpack_tuple(inside, borrowed)]
+        context.get_function(work, working)(inside, passed)
         context.call_conv.return_native_none(inside)
 
         addresses = [builder.ptrtoint(pointer, cgutils.intp_t) for pointer in (job, packed)]
-        context.get_function(spread, spreading)(builder, [args[0], *addresses])
+        context.get_function(spread, spreading)(builder, [count, *addresses])
 
     return types.none(types.intp, work, arguments), generate
 
@@ -100,7 +101,8 @@ def _borrowed(context: Any, builder: Any, kind: Any, value: ir.Value) -> ir.Valu
         array.meminfo = array.meminfo.type(None)
         return array._getvalue()
     if isinstance(kind, types.BaseTuple):
-        parts = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
+        kinds: Any = kind  # Numba's annotations do not say that it can be looped over.
+        parts = zip(kinds, cgutils.unpack_tuple(builder, value), strict=True)
         return context.make_tuple(builder, kind, [_borrowed(context, builder, *p) for p in parts])
     return value
 
