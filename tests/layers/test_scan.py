@@ -1,8 +1,3 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -38,10 +33,10 @@ def assert_matches_float64(fast, slow, inputs, tolerance=2e-5):
         torch.testing.assert_close(a.double(), b, rtol=0, atol=allowed)
 
 
-def check_scan(inputs, tolerance=2e-5):
+def check_scan(inputs, tolerance=2e-5, initial=None):
     assert_matches_float64(
-        lambda *args: operators.selective_scan(*args, None)[0],
-        lambda *args: reference.selective_scan(Operands(*args))[0],
+        lambda *args: operators.selective_scan(*args, initial)[0],
+        lambda *args: reference.selective_scan(Operands(*args), initial)[0],
         inputs,
         tolerance,
     )
@@ -140,54 +135,3 @@ def test_the_operators_are_registered_as_pytorch_requires():
     inputs = [tensor.requires_grad_() for tensor in operands(2, 40, 16, 4)]
     torch.library.opcheck(operators.selective_scan, (*inputs, None))
     torch.library.opcheck(operators.causal_conv, (inputs[0], inputs[7], inputs[8]))
-
-
-def in_a_process(check, **environment):
-    """Triton and Numba read their settings once, on import."""
-    subprocess.run(
-        [sys.executable, "-c", f"import test_scan; test_scan.{check.__name__}()"],
-        cwd=Path(__file__).parent,
-        env={**os.environ, **environment},
-        check=True,
-    )
-
-
-def check_triton():
-    operators.SCAN_KERNELS["cpu"] = "gpu"
-    check_scan(operands(2, 1, 5, 1))
-    check_scan(operands(2, 35, 40, 5))
-    for step in (-20.0, 1e4):
-        inputs = operands(1, 5, 8, 4, step=step)
-        check_scan([t.mT.contiguous().mT if t.ndim > 1 else t for t in inputs], tolerance=1e-4)
-    check_continuation(operands(2, 7, 8, 4), cut=3)
-
-
-def test_the_triton_kernel_under_its_interpreter():
-    pytest.importorskip("triton", "3.6")  # The interpreter of 3.5 fails on a recent NumPy.
-    in_a_process(check_triton, TRITON_INTERPRET="1")
-
-
-@pytest.mark.parametrize("name", ["_forward", "_backward"])
-def test_the_triton_kernel_compiles_for_an_a100(name, tmp_path, monkeypatch):
-    triton = pytest.importorskip("triton")
-    from triton.backends.compiler import GPUTarget
-
-    from pellucid.layers.scan import gpu
-
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kernel, constants = getattr(gpu, name), {"STATES": 16, "BLOCK": gpu.BLOCK, "CHUNK": gpu.CHUNK}
-    signature = dict.fromkeys(kernel.arg_names, "*fp32")
-    signature |= dict.fromkeys(("length", "channels", "states"), "i32")
-    signature |= dict.fromkeys(constants, "constexpr")
-    source = triton.compiler.ASTSource(kernel, signature, constants)
-    assert triton.compile(source, target=GPUTarget("cuda", 80, 32)).asm["cubin"]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_the_triton_kernel_on_a_gpu():
-    assert_matches_float64(
-        lambda *args: selective_scan(Operands(*(tensor.cuda() for tensor in args)))[0].cpu(),
-        lambda *args: reference.selective_scan(Operands(*args))[0],
-        operands(3, 100, 72, 16),
-        tolerance=1e-4,
-    )

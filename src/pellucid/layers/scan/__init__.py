@@ -42,7 +42,8 @@ def causal_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`reference.causal_conv`, by a kernel where one will do."""
     if x.is_cpu and x.dtype in _KERNEL_DTYPES and not _needs_reference():
         return operators.causal_conv(x, weight, bias)
-    return reference.causal_conv(x, weight, bias)
+    # It comes with positions last in memory, and each of its readers would make a copy.
+    return reference.causal_conv(x, weight, bias).contiguous()
 
 
 def _needs_reference() -> bool:

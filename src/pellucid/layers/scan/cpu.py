@@ -27,20 +27,36 @@ _ROWS = 11
 _COLUMNS = CHUNK + 1
 
 
-def forward(given: Operands, initial: Tensor, out: Tensor, checkpoints: Tensor) -> None:
+def forward(given: Operands, initial: Tensor | None, out: Tensor, checkpoints: Tensor) -> None:
     """Fill `out`, and `checkpoints` with the state after each chunk."""
+    given, initial = _contiguous(given, initial)
     threads = min(thread_count(), len(out))
     scan(threads, Operands(*arrays(*given)), *arrays(initial, out, checkpoints))
 
 
-def backward(given: Operands, initial: Tensor, checkpoints: Tensor, d_out: Tensor) -> list[Tensor]:
-    """The gradient by each operand."""
+def backward(
+    given: Operands, initial: Tensor | None, checkpoints: Tensor, d_out: Tensor
+) -> list[Tensor]:
+    """The gradients, as `operators.selective_scan_backward` gives them."""
+    given, initial = _contiguous(given, initial)
     threads = thread_count()
     per_position = [torch.empty_like(tensor) for tensor in given[:5]]
     per_thread = [parameter.new_zeros(threads, *parameter.shape) for parameter in given[5:]]
     d = Operands(*arrays(*per_position, *per_thread))
     unscan(threads, Operands(*arrays(*given)), *arrays(initial, checkpoints, d_out), d)
-    return per_position + [sums.sum(0) for sums in per_thread]
+    d_x, d_gate, d_code, d_B, d_C = per_position
+    d_weight, d_bias, d_A, d_D = (sums.sum(0) for sums in per_thread)
+    d_BC, d_AD_bias = torch.cat([d_B, d_C], -1), torch.vstack([d_A, d_D, d_bias])
+    return [d_x, d_gate, d_code, d_BC, d_weight, d_AD_bias]
+
+
+def _contiguous(given: Operands, initial: Tensor | None) -> tuple[Operands, Tensor]:
+    """As the kernels want them: `x` and the gate in their own dtype, and the rest in float32."""
+    small = (tensor.float().contiguous() for tensor in given[2:])
+    given = Operands(given.x.contiguous(), given.gate.contiguous(), *small)
+    if initial is None:
+        return given, given.A.new_zeros(1, *given.A.shape)
+    return given, initial.float().contiguous()
 
 
 @parallel_kernel

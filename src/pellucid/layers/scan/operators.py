@@ -1,9 +1,9 @@
 """The kernels as PyTorch operators, so that autograd and `torch.compile` know them.
 
-The kernels are imported on first use, because Numba and Triton are slow to import. They are
-handed contiguous tensors: those as large as `x` in its dtype, and the rest in float32.
+The kernels are imported on first use, because Numba and Triton are slow to import.
 """
 
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,6 +37,7 @@ def _operator(schema: str, devices: Sequence[str], fake: Callable[..., Any]) -> 
     return register
 
 
+@functools.cache
 def _kernels(module: str) -> Any:
     return importlib.import_module(f"{__package__}.{module}")
 
@@ -53,22 +54,32 @@ def _scan_results(
     return *_blanks(x), x.new_empty(batch, chunks, B.shape[-1], channels, dtype=torch.float32)
 
 
-def _scan_inputs(*args: Any) -> tuple[Operands, Tensor]:
-    """The operands and first state, as kernels want them. A batch of one state serves all."""
+def _scan_gradients(_d_out: Tensor, _checkpoints: Tensor, *args: Any) -> list[Tensor]:
+    given = Operands(*args[:-1])
+    (batch, length, channels), states = given.x.shape, given.A.shape[0]
+    shapes = [given.step_code.shape, (batch, length, 2 * states), given.step_weight.shape]
+    shapes.append((states + 2, channels))
+    floats = [given.x.new_empty(shape, dtype=torch.float32) for shape in shapes]
+    return _blanks(given.x, given.x) + floats
+
+
+def _scan_inputs(*args: Any) -> tuple[Operands, Tensor | None]:
+    """The operands, with the gate in the dtype of `x`, and the first state if there is one."""
     x, gate, *small, initial = args
-    given = Operands(
-        x.contiguous(), gate.to(x.dtype).contiguous(), *(t.float().contiguous() for t in small)
-    )
-    initial = given.A.new_zeros(1, *given.A.shape) if initial is None else initial
-    # The kernels do not check their indices.
-    (batch, length, channels), states, rank = x.shape, len(given.A), len(given.step_weight)
+    return Operands(x, gate.to(x.dtype), *small), initial
+
+
+def _require_scan_shapes(given: Operands, initial: Tensor | None) -> None:
+    """The kernels do not check their indices. A batch of one first state serves all."""
+    (batch, length, channels), states = given.x.shape, given.A.shape[0]
+    rank = given.step_weight.shape[0]
     expected = [
         *((batch, length, size) for size in (channels, channels, rank, states, states)),
         *((rank, channels), (channels,), (states, channels), (channels,)),
-        (1 if len(initial) == 1 else batch, states, channels),
     ]
-    _require_shapes((*given, initial), expected)
-    return given, initial.float().contiguous()
+    _require_shapes(given, expected)
+    if initial is not None:
+        _require_shapes([initial], [(1 if len(initial) == 1 else batch, states, channels)])
 
 
 def _conv_inputs(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
@@ -85,21 +96,23 @@ def _require_shapes(tensors: Sequence[Tensor], expected: list[tuple[int, ...]]) 
 def selective_scan(*args: Any) -> tuple[Tensor, Tensor]:
     """The gated output, and the state after each chunk. Only the output has a gradient."""
     given, initial = _scan_inputs(*args)
+    _require_scan_shapes(given, initial)
     out, checkpoints = _scan_results(*given)
     _kernels(SCAN_KERNELS[out.device.type]).forward(given, initial, out, checkpoints)
     return out, checkpoints
 
 
 @_operator(
-    f"(Tensor d_out, Tensor checkpoints, {_SCAN}) -> Tensor[]",
-    list(SCAN_KERNELS),
-    lambda _d_out, _checkpoints, *args: _blanks(*args[:-1]),
+    f"(Tensor d_out, Tensor checkpoints, {_SCAN}) -> Tensor[]", list(SCAN_KERNELS), _scan_gradients
 )
 def selective_scan_backward(d_out: Tensor, checkpoints: Tensor, *args: Any) -> list[Tensor]:
-    given, initial = _scan_inputs(*args)
+    """The gradients by x, gate, step_code, B with C, step_weight, and A with D and step_bias.
+
+    Those that a GPU adds up together come as one tensor, since an operator's results may not
+    share memory. All but the first two are in float32; autograd gives each its operand's dtype.
+    """
     kernels = _kernels(SCAN_KERNELS[d_out.device.type])
-    gradients = kernels.backward(given, initial, checkpoints, d_out.contiguous())
-    return [gradient.to(arg.dtype) for gradient, arg in zip(gradients, args[:-1], strict=True)]
+    return kernels.backward(*_scan_inputs(*args), checkpoints, d_out.contiguous())
 
 
 @_operator(f"({_CONV}) -> Tensor", ["cpu"], lambda x, *_: _blanks(x)[0])
@@ -136,11 +149,15 @@ def _save_scan(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(output[1], *inputs)
 
 
-torch.library.register_autograd(
-    selective_scan,
-    first_order(lambda ctx, d_out, _: (*selective_scan_backward(d_out, *ctx.saved_tensors), None)),
-    setup_context=_save_scan,
-)
+@first_order
+def _unscan(ctx: Any, d_out: Tensor, _d_checkpoints: None) -> tuple[Tensor | None, ...]:
+    gradients = selective_scan_backward(d_out, *ctx.saved_tensors)
+    d_x, d_gate, d_code, d_BC, d_weight, d_AD_bias = gradients
+    d_A, d_D, d_bias = d_AD_bias[:-2], d_AD_bias[-2], d_AD_bias[-1]
+    return d_x, d_gate, d_code, *d_BC.chunk(2, -1), d_weight, d_bias, d_A, d_D, None
+
+
+torch.library.register_autograd(selective_scan, _unscan, setup_context=_save_scan)
 torch.library.register_autograd(
     causal_conv,
     first_order(lambda ctx, d_out: tuple(causal_conv_backward(d_out, *ctx.saved_tensors))),
