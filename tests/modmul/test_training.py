@@ -32,7 +32,7 @@ def test_a_hopeless_attempt_restarts_and_says_so(cli, tmp_path):
 @pytest.mark.parametrize(("recipe", "factor"), [("default", 2), ("addition", 1)])
 def test_the_cell_is_shown_inputs_and_outputs_only(recipe, factor):
     batch = STUDY.recipe(recipe).task.build().sample(500, np.random.default_rng(0), 0)
-    assert set(batch) == {"bits", "target", "progress"}
+    assert set(batch) == {"bits", "target", "weights"}
     x, y, p, gate = (horner.numbers_of(plane) for plane in batch["bits"].unbind(-1))
     rows = list(zip(x, y, p, gate, strict=True))
     assert all(max(x, y, 1) < p for x, y, p, _ in rows)

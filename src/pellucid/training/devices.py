@@ -41,18 +41,33 @@ def working_copy(model: nn.Module, device: torch.device, compiled: bool) -> nn.M
     return working
 
 
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy that need not wait for the device's earlier work.
+
+    It does wait on a Mac, whose GPU might otherwise read the tensor after it has been freed.
+    """
+    return tensor.to(device, non_blocking=device.type != "mps")
+
+
+def seed_generators(device: torch.device, seed: int) -> None:
+    """Not by `torch.manual_seed`, which queues a call for every device that is not in use."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
 def lent_to(device: torch.device, model: nn.Module) -> nn.Module:
     """A copy that computes on the device, while its inputs, taps and outputs stay on the CPU."""
     if device.type == "cpu":
         return model
 
-    def sent(value: Any) -> Any:
+    def moved(value: Any) -> Any:
         if isinstance(value, Tap) and not isinstance(value, _OnCpu):
             return _OnCpu(value)
         return value.to(device) if isinstance(value, Tensor) else value
 
     def send(_: nn.Module, given: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        return tuple(map(sent, given)), {name: sent(value) for name, value in options.items()}
+        return tuple(map(moved, given)), {name: moved(value) for name, value in options.items()}
 
     lent = copy.deepcopy(model).to(device)
     lent.register_forward_pre_hook(send, with_kwargs=True)

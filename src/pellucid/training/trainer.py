@@ -36,9 +36,10 @@ from pellucid.core.task import Batch, Reviewing
 from pellucid.tasks.guests import as_guest
 from pellucid.training.batches import Batches, Draw
 from pellucid.training.checkpoint import Checkpoint, State
-from pellucid.training.devices import pick_device, working_copy
+from pellucid.training.devices import pick_device, seed_generators, sent, working_copy
 from pellucid.training.interrupts import deferred_interrupt
 from pellucid.training.logbook import Log, logbook
+from pellucid.training.losses import UnreadLosses
 from pellucid.training.measures import OwnMeasure
 from pellucid.training.optimizer import Optimizer, schedule
 from pellucid.training.ranks import Ranks
@@ -62,6 +63,7 @@ class Trainer:
             self.model = working_copy(run.model, self.device, self.settings.compile)
             self.optimizer = Optimizer(self.model, self.settings)
         self.state = State()
+        self.unread = UnreadLosses(self.device, self.ranks.count)
         self.own_measure: OwnMeasure | None = None
 
     def train(self, use_wandb: bool = False, steps: int | None = None) -> State:
@@ -142,12 +144,19 @@ class Trainer:
             while not state.finished and state.step < steps:
                 if state.step in snapshots and self.leads:
                     files.write_tensors(self.run.snapshot_path(state.step), self.model.state_dict())
-                loss, stop = self._step(interrupt.is_set)
+                self._step(interrupt.is_set)
+                taken = state.step - state.attempt_began
+                is_last = taken == settings.attempt_length or state.step == steps
+                logs = is_last or not taken % log_every
+                # Nothing is written until the losses before it are known to be finite.
+                writes = logs or state.step in snapshots or interrupt.is_set()
+                if not (writes or self.unread.are_due):
+                    continue
+                loss, stop = self._read_losses()
                 now = time.perf_counter()
                 state.seconds, clock = state.seconds + now - clock, now
                 state.processor_seconds = time.process_time() - processor_start
-                taken = state.step - state.attempt_began
-                if not taken % log_every or taken == settings.attempt_length or state.step == steps:
+                if logs:
                     log(self.ranks.from_leader(self._measure))
                     state.loss_sum, state.losses = 0.0, 0
                     self._review(taken)
@@ -162,12 +171,12 @@ class Trainer:
             state.finished = True
             self._save()
 
-    def _step(self, interrupted: Callable[[], bool]) -> tuple[float, bool]:
-        """The batch's loss, and whether any rank has been asked to stop."""
+    def _step(self, interrupted: Callable[[], bool]) -> None:
+        """Nothing here waits for a GPU, unless the model or the search for hard inputs does."""
         state, parameters = self.state, self.optimizer.parameters.values()
         taken = state.step - state.attempt_began
         drawn = self.batches.draw(state.step, taken)
-        on_gpu = self.device.type == "cuda"
+        on_gpu = self.device.type != "cpu"
         with self.batches.drawing_ahead(state.step + 1, taken + 1) if on_gpu else nullcontext():
             loss = self._backward(drawn)
             news = torch.stack([loss, torch.full_like(loss, interrupted())])
@@ -175,13 +184,18 @@ class Trainer:
             if self.settings.clip:
                 nn.utils.clip_grad_norm_(parameters, self.settings.clip)
             self.optimizer.step(schedule(self.settings, taken))
-        # Read last, as it waits for a GPU. Weights that this spoils are never saved.
-        total, stops = news.tolist()
-        self._require_finite(math.isfinite(total))
+        self.unread.add(news)
         state.step += 1
-        state.loss_sum += total
-        state.losses += 1
-        return total, stops > 0
+
+    def _read_losses(self) -> tuple[float, bool]:
+        """The latest loss, and whether any rank has been asked to stop."""
+        state = self.state
+        losses, stop = self.unread.read()
+        for step, loss in enumerate(losses, state.step - len(losses) + 1):
+            self._require_finite(math.isfinite(loss), step)
+            state.loss_sum += loss
+            state.losses += 1
+        return losses[-1], stop
 
     def _backward(self, drawn: Draw) -> Tensor:
         """Take the gradients of this rank's pieces, and return their part of the loss."""
@@ -190,8 +204,8 @@ class Trainer:
         total = torch.zeros((), device=self.device)
         for index in range(ranks.own, count, ranks.count):
             start, stop = size * index // count, size * (index + 1) // count
-            piece = {name: t[start:stop].to(self.device) for name, t in drawn.batch.items()}
-            self._seed_dropout(drawn.dropout_seed + index)
+            piece = {name: sent(t[start:stop], self.device) for name, t in drawn.batch.items()}
+            seed_generators(self.device, drawn.dropout_seed + index)
             share = self._loss(piece) * ((stop - start) / size)
             share.backward()
             total += share.detach()
@@ -205,12 +219,6 @@ class Trainer:
         halved = self.settings.precision == "bfloat16"
         with torch.autocast(self.device.type, torch.bfloat16, enabled=halved):
             return regularized(loss_of) if regularized else loss_of(model)
-
-    def _seed_dropout(self, seed: int) -> None:
-        # Not `torch.manual_seed`, which queues a call for every device that is not in use.
-        torch.default_generator.manual_seed(seed)
-        if self.device.type != "cpu":
-            torch.get_device_module(self.device).manual_seed(seed)
 
     def _scored_model(self) -> nn.Module:
         """The run's own model, brought up to date."""
@@ -257,17 +265,18 @@ class Trainer:
             if advice == "restart" and (spent or state.step == self.settings.steps):
                 say("The steps are spent and the goal was not reached; try more --steps.")
 
-    def _require_finite(self, finite: bool) -> None:
+    def _require_finite(self, finite: bool, step: int) -> None:
         if not finite:
             raise InputError(
-                f"the loss became NaN or infinite at step {self.state.step + 1:,}, so "
+                f"the loss became NaN or infinite at step {step:,}, so "
                 f"{self.run.name} keeps its checkpoint of step {self.run.step:,}; "
                 "train again with a lower --train.lr or --train.muon_lr"
             )
 
     def _save(self) -> None:
         """The checkpoint is whole in itself, and goes first: the weights can be had from it."""
-        self._require_finite(all(p.isfinite().all() for p in self.model.parameters()))
+        finite = all(p.isfinite().all() for p in self.model.parameters())
+        self._require_finite(finite, self.state.step + 1)
         weights, others = self._scored_model().state_dict(), dict(self.optimizer.state)
         if self.batches.hard_inputs is not None:
             others["hard_inputs"] = torch.from_numpy(self.batches.hard_inputs)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pellucid.core.recipe import ModelSettings
 from pellucid.core.taps import NO_TAP, Tap
 from pellucid.studies.modmul import automaton
+from pellucid.training.devices import sent
 
 INPUTS = 4
 # Keeps products of probabilities clear of denormal numbers, which are slow.
@@ -60,9 +61,7 @@ class Cell(nn.Module):
 
         The first is for both passes' state bits, stacked, and the second for the output bit.
         """
-        inputs = torch.from_numpy(automaton.every_input(self.state_bits)).to(
-            next(self.parameters())
-        )
+        inputs = _like(next(self.parameters()), automaton.every_input(self.state_bits))
         written = self.write(inputs)
         return torch.stack([self.read(inputs), written[..., :-1]]), written[..., -1]
 
@@ -77,12 +76,12 @@ def log_likelihood(tables: tuple[Tensor, Tensor], bits: Tensor, target: Tensor) 
     needs no relaxation of the sign. Positions whose target is -1 are skipped.
     """
     state_logits, output_logits = tables
-    codes = torch.from_numpy(automaton.signs(state_logits.shape[-1]) > 0).to(state_logits)
+    codes = _like(state_logits, automaton.signs(state_logits.shape[-1]).clip(min=0))
     log_move = F.logsigmoid(state_logits) @ codes.T + F.logsigmoid(-state_logits) @ (1 - codes.T)
     # Each of these is (gate and symbol, state, next state).
     read, write = (log_move.exp() + _SMALLEST_CHANCE).transpose(2, 3).flatten(1, 2)
     one = output_logits.transpose(1, 2).flatten(0, 1)[..., None]
-    stay = torch.eye(len(codes)).to(codes)[None]
+    stay = torch.eye(len(codes), dtype=codes.dtype, device=codes.device)[None]
     steps = torch.cat([read, write * (-one).sigmoid(), write * one.sigmoid(), stay])
 
     symbols = (bits.long() << torch.arange(INPUTS, device=bits.device)).sum(-1)
@@ -92,6 +91,10 @@ def log_likelihood(tables: tuple[Tensor, Tensor], bits: Tensor, target: Tensor) 
     for choice in choices.T:
         chances = (chances[:, :, None] * steps.index_select(0, choice)).sum(1)
     return (chances.sum(1) + _SMALLEST_CHANCE**2).log()
+
+
+def _like(other: Tensor, constants: automaton.Array) -> Tensor:
+    return sent(torch.from_numpy(constants).to(other.dtype), other.device)
 
 
 def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

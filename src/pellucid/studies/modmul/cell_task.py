@@ -56,15 +56,18 @@ class CellTask(SearchedTask):
 
     def sample(self, n: int, rng: np.random.Generator, progress: float) -> Batch:
         widths = rng.integers(2, self.settings.max_bits + 1, n)
-        return self.examples(widths, rng) | {"progress": torch.full((n,), progress)}
+        # The loss's weights go in the batch, since to read its progress there would stall a GPU.
+        progress = float(np.float32(progress))
+        soften = self.settings.softness * np.interp(progress, *_SOFTEN)
+        weights = torch.tensor([soften, np.interp(progress, *_HARDEN)], dtype=torch.float32)
+        return self.examples(widths, rng) | {"weights": weights.expand(n, -1)}
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         assert isinstance(model, Cell)
         states, outputs = tables = model.tables()
-        progress = float(batch["progress"][0])
-        soften = self.settings.softness * np.interp(progress, *_SOFTEN) * states.square().mean()
+        soften = batch["weights"][0, 0] * states.square().mean()
         everything = torch.cat([states.flatten(), outputs.flatten()])
-        harden = np.interp(progress, *_HARDEN) * (self.settings.margin - everything.abs()).relu()
+        harden = batch["weights"][0, 1] * (self.settings.margin - everything.abs()).relu()
         fit = log_likelihood(tables, batch["bits"], batch["target"])
         return soften + harden.mean() - fit.mean()
 
