@@ -54,6 +54,8 @@ ROWS = [
     Row("list"),
     Row("demo"),
     Row("verify zoo:max-2digit --fraction 0.0003", cold=True),
+    Row("verify zoo:max-2digit --fraction 0.003", cold=True),
+    Row("verify zoo:max-1digit --method proof", cold=True),
     Row("predict zoo:othello-mamba f5 d6 c3", cold=True),
     Row("train othello --recipe mamba --steps 2", cold=True),
     Row("eval zoo:chess --games 30", cold=True),
