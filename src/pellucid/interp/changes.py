@@ -11,7 +11,7 @@ from pellucid.core.errors import InputError
 from pellucid.core.prompts import Chunk, Prompts
 from pellucid.core.taps import Axes, Tap, returned
 from pellucid.interp.labelled import Index
-from pellucid.interp.naming import TIME_AXES, Site, axis_of, find, region, spread
+from pellucid.interp.naming import TIME_AXES, Site, at_full_length, axis_of, find, region, spread
 from pellucid.interp.partners import fitted, long_enough, partners
 
 Kind = Literal["zero", "mean", "resample", "paired", "add", "set", "function"]
@@ -84,7 +84,7 @@ class Change:
         """
         places = self.resolved(known)
         rewrite = self._rewrite(chunk, places, read)
-        return Rewriting(list(places), within(places, rewrite, reach))
+        return Rewriting(list(places), allowing_skips(within(places, rewrite, reach), chunk))
 
     def _rewrite(self, chunk: Chunk, places: Mapping[str, Where], read: Read) -> Rewrite:
         if function := self.function:
@@ -143,6 +143,19 @@ def within(places: Mapping[str, Where], rewrite: Rewrite, reach: int = 0) -> Rew
     return lambda name, value, axes: torch.where(
         region(name, value, axes, places[name], reach), rewrite(name, value, axes), value
     )
+
+
+def allowing_skips(rewrite: Rewrite, chunk: Chunk) -> Rewrite:
+    """Lets a rewrite that counts positions from the start serve a pass that skips early ones.
+
+    What it makes of one position must not depend on the others.
+    """
+
+    def on_final_positions(name: str, value: Tensor, axes: Axes) -> Tensor:
+        rewritten = rewrite(name, at_full_length(name, value, axes, chunk.length), axes)
+        return rewritten[tuple(slice(-size, None) for size in value.shape)]
+
+    return on_final_positions if chunk.last else rewrite
 
 
 def plain(where: Where) -> dict[str, Any]:

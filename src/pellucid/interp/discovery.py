@@ -1,7 +1,7 @@
 """Automatic circuit discovery: ablate all that the behaviour can do without."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +12,7 @@ from pellucid.core.metrics import Metric, MetricLike
 from pellucid.core.prompts import BUDGET, Chunk, Prompts, PromptsLike, rows_at_once
 from pellucid.core.results import percent
 from pellucid.core.taps import Tap
-from pellucid.interp.changes import Rewriting, Where, overwriting, within
+from pellucid.interp.changes import Rewriting, allowing_skips, Where, overwriting, within
 from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.labelled import Labelled
 from pellucid.interp.naming import LOGITS
@@ -136,9 +136,12 @@ class _Judge:
     def __call__(self, trials: Sequence[Sequence[Part]]) -> list[tuple[float, float]]:
         totals = torch.zeros(len(trials), 2, dtype=torch.float64)
         for chunk in self.prompts.chunks(self.size):
-            whole, new = self.subject.run(chunk), self.draw(chunk)
+            new = self.draw(chunk)
+            if self.subject.causal and not self.metric:
+                chunk = replace(chunk, last=self.last)
+            whole = self.subject.run(chunk)
             for total, dropped in zip(totals, trials, strict=True):
-                logits = self.subject.run(chunk, _ablating(dropped, new))
+                logits = self.subject.run(chunk, _ablating(dropped, new, chunk))
                 total += torch.stack(self._compare(chunk, whole, logits)).cpu().double().sum(1)
         return [(kept, distance) for kept, distance in (totals / len(self.prompts)).tolist()]
 
@@ -151,9 +154,9 @@ class _Judge:
         return [(logits.argmax(-1) == whole.argmax(-1)).all(1).to(divergence), divergence]
 
 
-def _ablating(dropped: Sequence[Part], new: dict[str, Tensor]) -> Tap:
+def _ablating(dropped: Sequence[Part], new: dict[str, Tensor], chunk: Chunk) -> Tap:
     places = _places(dropped)
-    return Rewriting(list(places), within(places, overwriting(new)))
+    return Rewriting(list(places), allowing_skips(within(places, overwriting(new)), chunk))
 
 
 def _places(dropped: Sequence[Part]) -> dict[str, Where]:

@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pellucid.core.errors import InputError
@@ -23,7 +22,7 @@ from pellucid.core.taps import NO_TAP, Axes, Tap
 from pellucid.core.task import ReadsText, Tokenized
 from pellucid.interp import hooks, storing
 from pellucid.interp.changes import Change
-from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, axis_of, split
+from pellucid.interp.naming import LOGITS, TIME_AXES, Site, Survey, at_full_length, split
 from pellucid.interp.usual_sites import vocabulary_size
 from pellucid.models.guest import Derived, device_of, evaluating, is_plain_stack, logits_in
 from pellucid.models.stack import Stack
@@ -73,6 +72,8 @@ class EditedModel(Derived):
         if self.stack and (inputs == PAD).any():
             raise InputError('a model reads no padding; use interp.cache(model, prompts, "logits")')
         chunk = Chunk.whole(inputs.to(device_of(self.module)))
+        if tap is NO_TAP and self.causal:
+            chunk = replace(chunk, last=last)
         output = self.run(chunk, tap, self.reach, **options)
         return output[:, -last:] if last else output
 
@@ -251,9 +252,8 @@ class _Reader(Tap):
         self.values[name] = value
         if self.length is None:
             return value
-        time = axis_of(axes, "position", name)
-        if name != LOGITS and (skipped := self.length - value.shape[time]):
-            self.values[name] = F.pad(value, (0, 0) * (value.ndim - time - 1) + (skipped, 0))
+        if name != LOGITS:
+            self.values[name] = at_full_length(name, value, axes, self.length)
         if len(self.values) == len(self.names):
             raise _AllRead
         return value

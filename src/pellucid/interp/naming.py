@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pellucid.core.errors import InputError, unknown
@@ -100,6 +101,13 @@ def axis_of(axes: Axes, axis: str, site: str) -> int:
     if axis not in axes:
         raise unknown(f"axis of {site}", axis, axes)
     return axes.index(axis)
+
+
+def at_full_length(site: str, value: Tensor, axes: Axes, length: int) -> Tensor:
+    """A stack's activation, with zeros at the early positions if its last block skipped them."""
+    time = axis_of(axes, "position", site)
+    skipped = length - value.shape[time]
+    return F.pad(value, (0, 0) * (value.ndim - time - 1) + (skipped, 0)) if skipped else value
 
 
 def region(

@@ -48,6 +48,13 @@ _SHORTCUTS: dict[str, tuple[Callable[[Any, Tensor], Tensor], str]] = {
 _SMALL_PASS = 2**18
 
 
+def half_reading(site: str) -> int | None:
+    """Which half of a block reads this stream: 0 for the first mixer, 1 for the first MLP, and so
+    on. None for a site that is no stream."""
+    layer, kind = split(site)
+    return 2 * layer + _STREAMS.index(kind) if layer is not None and kind in _STREAMS else None
+
+
 class Rerun:
     """One whole pass for each batch of copies."""
 
@@ -123,12 +130,13 @@ class Replay(Rerun):
 
     def _changed(self, site: str, change: Copies, copies: int, start: int) -> tuple[Tensor, int]:
         """The first stream that the change reaches, from `start` or later, and the number of the
-        half of a block that reads it: 0 for the first mixer, 1 for the first MLP, and so on."""
+        half of a block that reads it."""
         layer, kind = split(site)
         assert layer is not None
         block, entry = self.blocks[layer], self._entry(site)
         stream = split(entry)[1]
-        half = 2 * layer + _STREAMS.index(stream)
+        half = half_reading(entry)
+        assert half is not None
         if half > 2 * self.final and self.last:
             start = max(start, self.chunk.length - self.last)
         x = self.values[entry][:, start:]

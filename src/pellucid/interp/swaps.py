@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -12,18 +12,22 @@ from torch import Tensor
 from pellucid.core.errors import InputError
 from pellucid.core.metrics import Metric, logit
 from pellucid.core.prompts import BUDGET, PAD, Chunk, Prompts, PromptsLike, rows_at_once, texts_in
-from pellucid.core.taps import NO_TAP, Axes, Tap
+from pellucid.core.taps import Axes
 from pellucid.interp import controls
 from pellucid.interp.activations import cache
 from pellucid.interp.changes import Rewriting
 from pellucid.interp.edited import EditedModel
 from pellucid.interp.labelled import Index
 from pellucid.interp.naming import corner, find, region
-from pellucid.models.guest import is_plain_stack
+from pellucid.interp.replay import Replay, half_reading
+from pellucid.models.guest import evaluating
 from pellucid.tasks.scoring import token_margins
 
 Move = Callable[[Tensor, Tensor], Tensor]
 """From the sources' activations less the prompts', and which pairs those are, to what is added."""
+
+Pass = Callable[[Chunk, Tensor], Tensor]
+"""From some prompts, and which pairs those are, to the model's output."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Swaps:
         held = controls.held_out_rows(held_out, both, seed)
         swaps = cls(own, others, due.view(len(own), -1), torch.ones_like(held), held)
         if changes is None:
-            changes = ~swaps.right(subject, torch.arange(len(own)), lambda *_: NO_TAP)
+            changes = ~swaps.right(subject, torch.arange(len(own)), lambda x, _: subject.run(x))
         changes = torch.as_tensor(changes).bool()
         if changes.shape != held.shape or not (changes[held].any() and changes[~held].any()):
             raise InputError(
@@ -74,31 +78,28 @@ class Swaps:
         return replace(swaps, changes=changes)
 
     def logits(
-        self, subject: EditedModel, rows: Tensor, tap_for: Callable[[Chunk, Tensor], Tap]
+        self, subject: EditedModel, rows: Tensor, run: Pass
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For some of `rows` at a time: their places in it, their final logits, and the answers."""
         some = Prompts(self.prompts.inputs[rows], self.prompts.lengths[rows.numpy()])
         some = subject.prompts(some)  # On the model's device.
-        count, is_plain = self.answers.shape[1], is_plain_stack(subject.module)
+        count = self.answers.shape[1]
+        last = count if subject.causal else None
         for chunk in some.chunks(rows_at_once(BUDGET, 0, 1, int(some.lengths.max()))):
             places = torch.from_numpy(chunk.rows)
-            chunk = replace(chunk, last=count if is_plain and not subject.changes else None)
-            logits = subject.run(chunk, tap_for(chunk, rows[places]))
-            logits = (
-                logits[:, None] if logits.ndim == 2 else logits[:, -count:]
-            )  # Or a classifier's.
+            logits = run(replace(chunk, last=last), rows[places])
+            is_classifier = logits.ndim == 2
+            logits = logits[:, None] if is_classifier else logits[:, -count:]
             answers = self.answers[rows[places]]
             if answers.min() < PAD or answers.max() >= logits.shape[-1]:
                 raise InputError(f"an answer is an output from 0 to {logits.shape[-1] - 1}, or -1")
             yield places, logits.float().cpu(), answers
 
     @torch.no_grad()
-    def right(
-        self, subject: EditedModel, rows: Tensor, tap_for: Callable[[Chunk, Tensor], Tap]
-    ) -> Tensor:
+    def right(self, subject: EditedModel, rows: Tensor, run: Pass) -> Tensor:
         """For each of these pairs, whether every output that is due leads. A tie does not."""
         right = torch.zeros(len(rows), dtype=torch.bool)
-        for places, logits, answers in self.logits(subject, rows, tap_for):
+        for places, logits, answers in self.logits(subject, rows, run):
             leads = torch.from_numpy(token_margins(logits, answers.clamp(min=0))) > 0
             right[places] = (leads | (answers == PAD)).all(1)
         return right
@@ -114,11 +115,18 @@ class Swapper:
         self.subject, self.swaps, self.site = subject, swaps, name
         self.new = cache(subject, swaps.sources, name)[name].values
         """The site's activations on the sources."""
+        self.half = half_reading(name) if Replay.serves(subject, [name]) else None
+        """If the site is a plain stack's stream, passes start there, at this half of a block."""
+
+    @cached_property
+    def old(self) -> Tensor:
+        """The site's activations on the prompts."""
+        return cache(self.subject, self.swaps.prompts, self.site)[self.site].values
 
     def right(self, rows: Tensor, where: Mapping[str, Index], basis: Tensor) -> Tensor:
         """For each of these pairs, whether the swap of a subspace gives the answer that is due."""
-        tap_for = partial(self._tap, where, lambda gap, _: gap @ basis @ basis.T)
-        return self.swaps.right(self.subject, rows, tap_for)
+        run = partial(self._run, where, lambda gap, _: gap @ basis @ basis.T)
+        return self.swaps.right(self.subject, rows, run)
 
     def loss(
         self, rows: Tensor, where: Mapping[str, Index], basis: Tensor, ranks: Tensor
@@ -143,28 +151,35 @@ class Swapper:
         return -torch.autograd.grad(loss, swap, materialize_grads=True)[0].nan_to_num()
 
     def _loss(self, rows: Tensor, where: Mapping[str, Index], move: Move) -> Tensor:
-        pieces = self.swaps.logits(self.subject, rows, partial(self._tap, where, move))
+        pieces = self.swaps.logits(self.subject, rows, partial(self._run, where, move))
         losses = [
             F.cross_entropy(logits.flatten(0, 1), due.flatten(), ignore_index=PAD, reduction="sum")
             for _, logits, due in pieces
         ]
         return torch.stack(losses).sum() / len(rows)
 
-    def _tap(self, where: Mapping[str, Index], move: Move, chunk: Chunk, pairs: Tensor) -> Tap:
+    def _run(self, where: Mapping[str, Index], move: Move, chunk: Chunk, pairs: Tensor) -> Tensor:
+        site = self.subject.survey(chunk)[self.site]
+        own = corner(site.shape[1:], pairs)
+
         def rewrite(name: str, value: Tensor, axes: Axes) -> Tensor:
             if axes[-1] in (*where, "batch", "position", "key"):
                 raise InputError(
                     f"a subspace lies along all of a site's features, unlike in {name}"
                 )
-            shape = self.subject.survey(chunk)[name].shape
-            new = self.new[corner(shape[1:], pairs)]
+            new = self.new[own]
             chosen = region(name, new, axes, where).expand_as(new)
             # A stack's last block computes only the positions at which outputs are due.
             final = tuple(slice(-size, None) for size in value.shape)
             gap = torch.where(chosen[final], new[final] - value.detach(), 0)
             return value.detach() + move(gap.float(), pairs).to(value.dtype)
 
-        return Rewriting([self.site], rewrite)
+        if self.half is None:
+            return self.subject.run(chunk, Rewriting([self.site], rewrite))
+        stack = self.subject.require_stack("starting from a stream")
+        swapped = rewrite(self.site, self.old[own], site.axes)
+        with evaluating(stack):
+            return stack.finish(swapped, self.half, self.swaps.answers.shape[1])
 
 
 def _like(by_pair: Tensor, gap: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ _OWN_PARTS = ("pellucid.", "torch.nn.modules.", "torch.nn.utils.parametrize")
 
 
 class Derived(ABC):
-    """A model that Pellucid made from another, and so can vouch for."""
+    """A model that Pellucid made from another, and so can vouch for. Its call takes `last`."""
 
     @property
     @abstractmethod
@@ -99,26 +99,32 @@ class Guest(nn.Module):
         length = tokens.shape[1]
         first = length - (last or length)
         if self.causal:
-            return self.whole(tokens)[:, first:]
+            return self.whole(tokens, last)
         ends = range(first + 1, length + 1)
         # Each is copied, so that the logits of its other positions can be freed.
-        return torch.stack([self.whole(tokens[:, :end])[:, -1].clone() for end in ends], 1)
+        return torch.stack([self.whole(tokens[:, :end], 1)[:, 0].clone() for end in ends], 1)
 
-    def whole(self, tokens: Tensor) -> Tensor:
-        """The logits of one pass, `(batch, position, output)`, in float32 or better."""
+    def whole(self, tokens: Tensor, last: int | None = None) -> Tensor:
+        """The logits of one pass, `(batch, position, output)`, in float32 or better.
+
+        With `last`, they cover only that many final positions.
+        """
+        # Only a model that is known to be causal is a stack inside, which can skip the others.
+        skips = last and isinstance(self.model, Derived) and self.model.causal
+        options = {"last": last} if skips else {}
         try:
-            output = self._call(tokens.clone(memory_format=torch.contiguous_format))
+            output = self._call(tokens.clone(memory_format=torch.contiguous_format), **options)
         except IndexError as error:
             raise InputError(
                 f"the model failed on {tokens.shape[1]} tokens numbered up to {tokens.max()} "
                 f"({error}); give it an embedding for each of the task's tokens and positions"
             ) from error
         logits = logits_in(output)
-        needed = (*tokens.shape, self.outputs)
-        fits = logits.ndim == 3 and logits.shape[:2] == tokens.shape
+        needed = (len(tokens), last if skips else tokens.shape[1], self.outputs)
+        fits = logits.ndim == 3 and logits.shape[:2] == needed[:2]
         if not fits or logits.shape[2] < needed[2] or (self.exact and logits.shape != needed):
             raise _misshapen(logits, needed, "as (batch, position, output token)")
-        return _precise(logits, tokens)
+        return _precise(logits[:, -last:] if last else logits, tokens)
 
     def _on_other_inputs(self, inputs: Tensor, **options: Any) -> Tensor:
         logits = logits_in(self._call(inputs, **options))

@@ -167,6 +167,20 @@ class Stack(nn.Module):
             memory.length, memory.kept = stop, draft.kept
         return logits
 
+    def finish(self, x: Tensor, half: int, last: int) -> Tensor:
+        """The logits at the `last` positions, from the stream that one half of a block reads.
+
+        The halves count from 0 for the first mixer, 1 for the first MLP, and so on.
+        """
+        final_mixer = 2 * len(self.blocks) - 2
+        if half > final_mixer:
+            x = x[:, -last:]
+        for step in range(half, final_mixer + 2):
+            block: Any = self.blocks[step // 2]
+            wanted = last if step == final_mixer else None
+            x = block.feed(x) if step % 2 else block.mix(x, last=wanted)
+        return self.read_out(x)
+
     def read_out(
         self, x: Tensor, *, tap: Tap = NO_TAP, outputs: Tensor | None = None, saturate: bool = True
     ) -> Tensor:

@@ -143,7 +143,7 @@ def _final_logits(model: Model, layout: Layout) -> Callable[[Inputs, int], Tenso
         return lambda tokens, count: model(torch.from_numpy(tokens), last=count)
     guest = model if isinstance(model, Guest) else Guest(model, len(layout.output_vocabulary))
     if layout.per_position:  # The tokens hold no output, so the model may look at them all.
-        return lambda tokens, count: guest.whole(torch.from_numpy(tokens))[:, -count:]
+        return lambda tokens, count: guest.whole(torch.from_numpy(tokens), count)
     return lambda tokens, count: guest(torch.from_numpy(tokens), last=count)
 
 

@@ -103,14 +103,18 @@ class _Bench:
         self.true = torch.arange(task.count)
         # (side, query, key): 1 where the key is the query's neighbour on that side.
         self.beside = F.one_hot(neighbour_places(task.across))[..., :-1].float()
-        self.shares = self._on_neighbours(self._attention(patches), self.true)
+        self.depth = len(model.blocks)
+        model(patches, tap=(cache := Cache("blocks.0.resid_pre", "blocks.*.resid_post")))
+        self.streams = list(cache.values.values())
+        """Before each layer, and after the last."""
+        self.shares = self._on_neighbours(self._attention(patches, self.depth), self.true)
         best, side = self.shares.max(-1)
         self.side = side.where(best > TIMES_EVEN / task.count, _NO_SIDE)
         self.finds = self.side != _NO_SIDE
 
     def heads(self) -> Heads:
         def blinded(chosen: Tensor) -> Score:
-            return self._score(self.patches, _change_heads(chosen, _spread_evenly))
+            return self._score(self._with_heads_changed(chosen, _spread_evenly))
 
         sideways = self.finds & (self.side % 2 == 0)
         groups = {
@@ -134,10 +138,11 @@ class _Bench:
         for index, name in enumerate(SIDES):
             if found := (self.side == index).nonzero().tolist():
                 first[name] = (found[0][0], found[0][1])
+        depth = 1 + max((layer for layer, _ in first.values()), default=0)
 
         def attention_of_first(patches: Tensor) -> Tensor:
             """`(colour, first head)`: on the neighbour, from the black and the white patches."""
-            attention = self._attention(patches)
+            attention = self._attention(patches, depth)
             colours = [self._on_neighbours(attention, self.true[c]) for c in (black, ~black)]
             picks = [(*head, SIDES.index(side)) for side, head in first.items()]
             return torch.tensor([[float(shares[pick]) for pick in picks] for shares in colours])
@@ -156,16 +161,14 @@ class _Bench:
         inside[1:-1, 1:-1] = True
         parts = {"its outermost pixels": ~inside, "all its other pixels": inside}
         blanked = {
-            name: (int(part.sum()), self._score(self._blank(part[None])))
+            name: (int(part.sum()), self._score(self.model(self._blank(part[None]))))
             for name, part in parts.items()
         }
         return Pixels(first, list(strips), own, neighbours, blanked)
 
     def places(self) -> Places:
-        cache = Cache("blocks.*.resid_post")
-        self.model(self.patches, tap=cache)
-        streams = torch.stack(list(cache.values.values()))  # (layer, puzzle, patch, d_model)
-        right = self.model.unembed(self.model.ln_final(streams)).argmax(-1) == self.true
+        streams = torch.stack(self.streams[1:])  # (layer, puzzle, patch, d_model)
+        right = self._read_out(streams).argmax(-1) == self.true
         neighbours = self.beside.sum((0, 2))
         kinds = {"corner": neighbours == 2, "edge": neighbours == 3, "inner": neighbours == 4}
         by_layer = {
@@ -187,13 +190,24 @@ class _Bench:
             changed[puzzles, :, moved] = pattern[puzzles, :, other]
             return changed
 
-        got = self.model(self.patches, tap=_change_heads(chosen, borrow))[puzzles, moved].argmax(-1)
+        got = self._with_heads_changed(chosen, borrow)[puzzles, moved].argmax(-1)
         return float((got == other).float().mean()), float((got == moved).float().mean())
 
-    def _attention(self, patches: Tensor) -> Tensor:
-        """`(layer, head, query, key)`, averaged over the puzzles."""
+    def _with_heads_changed(self, chosen: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        """The logits. The layers before the first chosen head need not be run again."""
+        first = min(chosen.nonzero()[:, 0].tolist(), default=self.depth)
+        tap = _change_heads(chosen, change)
+        return self._read_out(
+            self.model.through(range(first, self.depth), self.streams[first], tap)
+        )
+
+    def _read_out(self, stream: Tensor) -> Tensor:
+        return self.model.unembed(self.model.ln_final(stream))
+
+    def _attention(self, patches: Tensor, depth: int) -> Tensor:
+        """`(layer, head, query, key)` of the first `depth` layers, averaged over the puzzles."""
         cache = Cache("blocks.*.attn.pattern")
-        self.model(patches, tap=cache)
+        self.model.through(range(depth), self.model.embedded(patches), cache)
         return torch.stack([pattern.mean(0) for pattern in cache.values.values()])
 
     def _on_neighbours(self, attention: Tensor, queries: Tensor) -> Tensor:
@@ -207,8 +221,8 @@ class _Bench:
         tiles = self.patches.unflatten(-1, (-1, size, size))
         return torch.where(where[:, None], tiles.mean((-2, -1), keepdim=True), tiles).flatten(2)
 
-    def _score(self, patches: Tensor, tap: Tap = NO_TAP) -> Score:
-        got, across = self.model(patches, tap=tap).argmax(-1), self.task.across
+    def _score(self, logits: Tensor) -> Score:
+        got, across = logits.argmax(-1), self.task.across
         rows = got // across == self.true // across
         columns = got % across == self.true % across
         right = rows & columns

@@ -93,11 +93,20 @@ class Encoder(nn.Module):
         self.blocks = nn.ModuleList(settings.block() for _ in range(settings.layers))
         self.ln_final = Norm(settings.d_model)
 
+    def embedded(self, patches: Tensor) -> Tensor:
+        return self.read(self.tiles(patches).flatten(2))
+
     def encode(self, embedded: Tensor, tap: Tap, score_bias: Tensor | None = None) -> Tensor:
-        x = tap("embed", embedded, RESIDUAL)
-        for index, block in enumerate(self.blocks):
-            x = block(x, score_bias=score_bias, tap=tap.scope(f"blocks.{index}"))
+        x = self.through(range(len(self.blocks)), tap("embed", embedded, RESIDUAL), tap, score_bias)
         return self.ln_final(x, tap=tap.scope("ln_final"))
+
+    def through(
+        self, layers: range, x: Tensor, tap: Tap, score_bias: Tensor | None = None
+    ) -> Tensor:
+        """The stream after these layers, given the one before them."""
+        for layer in layers:
+            x = self.blocks[layer](x, score_bias=score_bias, tap=tap.scope(f"blocks.{layer}"))
+        return x
 
 
 class Plain(Encoder):
@@ -110,8 +119,7 @@ class Plain(Encoder):
     def forward(
         self, patches: Tensor, *, teacher: Tensor | None = None, tap: Tap = NO_TAP
     ) -> Tensor:
-        encoded = self.encode(self.read(self.tiles(patches).flatten(2)), tap)
-        return self.unembed(encoded).log_softmax(-1)
+        return self.unembed(self.encode(self.embedded(patches), tap)).log_softmax(-1)
 
 
 class EncoderDecoder(Encoder):
@@ -133,7 +141,7 @@ class EncoderDecoder(Encoder):
     def forward(
         self, patches: Tensor, *, teacher: Tensor | None = None, tap: Tap = NO_TAP
     ) -> Tensor:
-        memory = self.encode(self.read(self.tiles(patches).flatten(2)), tap)
+        memory = self.encode(self.embedded(patches), tap)
         if teacher is not None:
             return self._decode(memory, teacher.argsort(-1)[:, :-1], tap).mT
         chosen = memory.new_zeros((len(memory), 0), dtype=torch.long)

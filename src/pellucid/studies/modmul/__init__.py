@@ -1,7 +1,7 @@
 """Modular multiplication: a learned cell that is proved exact at every width."""
 
 from pellucid.studies.modmul import export, recipes
-from pellucid.studies.modmul.report import explain
+from pellucid.studies.modmul.report import PUBLIC_TIERS, explain
 from pellucid.studies.study import Study
 
 STUDY = Study(
@@ -16,4 +16,5 @@ STUDY = Study(
     },
     explain=explain,
     exports={"modchallenge": export.write},
+    shipped_results=(PUBLIC_TIERS,),
 )

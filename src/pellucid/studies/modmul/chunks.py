@@ -6,10 +6,11 @@ A row has its low chunks first. It is padded at that end, so its last chunk is t
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from pellucid.studies.modmul.automaton import Array
+from pellucid.studies.modmul.automaton import SYMBOLS, Array
 from pellucid.studies.modmul.digits import Bits
 
 CHUNK = 4
@@ -40,13 +41,24 @@ def index_by_state(words: Array, states: Array) -> Array:
 
 def tabulate(move: Array, output: Array, states: Array) -> tuple[Array, Array]:
     """The state reached and the chunk written, as `(each of states, word)`."""
-    words = np.arange(WORDS)
-    state = states[:, None].repeat(WORDS, axis=1)
-    written = np.zeros_like(state)
+    # First for every run of symbols, from none up to a whole chunk's. Each is one step on from
+    # a shorter one, which is far less work than a walk for each word.
+    after, written = [states[:, None]], [np.zeros((len(states), 1), np.intp)]
+    for _ in range(CHUNK):
+        bits = output[after[-1]] << CHUNK - 1  # (state, shorter run, symbol)
+        written.append((written[-1][..., None] >> 1 | bits).reshape(len(states), -1))
+        after.append(move[after[-1]].reshape(len(states), -1))
+    by_run = (np.hstack(tables).astype(np.uint8) for tables in (after, written))
+    reached, chunks = (table.take(_run_of_each_word(), axis=1) for table in by_run)
+    return reached, chunks
+
+
+@cache
+def _run_of_each_word() -> Array:
+    """Runs of symbols are numbered shortest first, and then in the order of a dictionary."""
+    words, run = np.arange(WORDS), np.zeros(WORDS, np.intp)
     for position in range(CHUNK):
         x, y, p = (words >> (shift + position) & 1 for shift in (0, Y_SHIFT, P_SHIFT))
-        symbol = x | y << 1 | p << 2
         used = position >= CHUNK - (words >> USED_SHIFT)
-        written |= (output[state, symbol] & used) << position
-        state = np.where(used, move[state, symbol], state)
-    return state.astype(np.uint8), written.astype(np.uint8)
+        run = np.where(used, SYMBOLS * run + (x | y << 1 | p << 2) + 1, run)
+    return run

@@ -22,6 +22,9 @@ from pellucid.studies.modmul.states_to_carries import AutomatonChart, Meaning, a
 from pellucid.studies.modmul.task import ModmulTask
 from pellucid.verification import known_verdict
 
+PUBLIC_TIERS = "public-tiers"
+"""The name that a run stores its score under."""
+
 
 def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> Report:
     task = run.task
@@ -29,7 +32,8 @@ def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> 
     problem = task.parse([input]) if input else Problem(13, 29, 23 if task.max_bits > 4 else 3)
     if max(problem[:3]).bit_length() > steps.WIDEST_SHOWN:
         raise InputError(f"--input takes numbers of up to {steps.WIDEST_SHOWN} bits; use `predict`")
-    evaluation, verdict = task.evaluate(run.model, data), known_verdict(run)
+    evaluation = task.evaluate(run.model, data) if data else _on_public_tiers(run)
+    verdict = known_verdict(run)
     metrics = {**evaluation.metrics, "failures": verdict.failures}
     blocks: list[Block] = [verdict_banner(verdict)]
     machine = states = None
@@ -52,6 +56,14 @@ def explain(run: Run, *, input: str | None = None, data: Path | None = None) -> 
         blocks.append(verdict_section(verdict))
     blocks.insert(0, opening(task, verdict, evaluation, damaged, states))
     return run_report(_title(task), run, blocks, metrics | damaged.metrics, TERMS)
+
+
+def _on_public_tiers(run: Run) -> Evaluation:
+    """It is stored, as tier 10 alone takes longer than the rest of the report."""
+    if not (evaluation := run.result(PUBLIC_TIERS, Evaluation)):
+        evaluation = run.task.evaluate(run.model)
+        run.save_result(PUBLIC_TIERS, evaluation)
+    return evaluation
 
 
 def _title(task: ModmulTask) -> str:

@@ -1,6 +1,7 @@
 """What is particular to two-digit numbers: the ones digit depends on which tens it belongs to."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from pellucid import interp
 from pellucid.analysis import views
 from pellucid.core.results import percent
 from pellucid.core.run import ZOO, Run, read_record
-from pellucid.core.taps import Cache, Edit
+from pellucid.core.taps import Cache
 from pellucid.core.task import Model
 from pellucid.report import Block, Curve, Prose, Row, Section, Table
 from pellucid.studies.max_of_list import recipes
@@ -48,17 +49,17 @@ class Swaps:
         return cls(task.answered(lists[differ]), task.answered(swapped[differ]))
 
     def both_right(self, model: Model) -> float:
-        right = [_ones(model(x[:, :-1])) == x[:, -1] for x in (self.before, self.after)]
+        right = [_gives_ones(model, x, x) for x in (self.before, self.after)]
         return float((right[0] & right[1]).float().mean())
 
-    def carried_at(self, model: nn.Module, positions: tuple[int, ...]) -> float:
-        """How often the ones answer follows the swap when only these positions learn of it."""
-        site, index = "blocks.0.resid_post", torch.tensor(positions)
-        model(self.after[:, :-1], tap=(swapped := Cache(site)))
-        patch = Edit(site, lambda x: x.index_copy(1, index, swapped[site][:, index]))
-        return float(
-            (_ones(model(self.before[:, :-1], tap=patch)) == self.after[:, -1]).float().mean()
-        )
+    def carried_at(self, model: nn.Module, roles: dict[str, tuple[int, ...]]) -> dict[str, float]:
+        """How often the ones answer follows the swap when only one role's positions learn of it."""
+        site, carried = "blocks.0.resid_post", {}
+        swapped = interp.cache(model, self.after[:, :-1], site)[site].values
+        for role, positions in roles.items():
+            patched = interp.replace(model, site, swapped, position=list(positions))
+            carried[role] = float(_gives_ones(patched, self.before, self.after).float().mean())
+        return carried
 
 
 Scores = dict[str, float]
@@ -104,7 +105,7 @@ def measure(run: Run) -> TwoDigits:
     return TwoDigits(
         whole,
         without,
-        {role: swaps.carried_at(run.model, places) for role, places in roles.items()},
+        swaps.carried_at(run.model, roles),
         float(((lists % 10).max(1) == lists.max(1) % 10).mean()),
         earlier | {run.step: whole},
         scores(control.model) if task.length == 5 else None,
@@ -183,5 +184,7 @@ def _table(heading: str, rows: dict[str, Scores]) -> Table:
     return Table([heading, "tens right", "ones right", "both of a swapped pair"], cells)
 
 
-def _ones(logits: Tensor) -> Tensor:
-    return logits[:, -1].argmax(-1)
+def _gives_ones(model: Any, read: Tensor, due: Tensor) -> Tensor:
+    """Whether the model, on all but the last token of `read`, gives the last token of `due`."""
+    logits = interp.EditedModel.of(model)(read[:, :-1], last=1)
+    return logits[:, 0].argmax(-1) == due[:, -1]
