@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 
 import pellucid
+from pellucid.core.results import Evaluation
 from pellucid.studies.modmul import automaton, damage, report
 from pellucid.studies.modmul.states_to_carries import arrange
 
@@ -37,6 +38,12 @@ def test_the_page(shipped, small_file, tmp_path, open_page):
     assert page.get_by_role("img", name="The minimised automaton").is_visible()
     page.get_by_role("slider").press("End")
     assert page.get_by_text("(2 × 1 + 0 × 7) mod 11 gives 2").is_visible()
+
+
+def test_the_shipped_score_is_that_of_the_shipped_weights(either):
+    stored = either.result(report.PUBLIC_TIERS, Evaluation)
+    assert stored == either.task.evaluate(either.model)
+    assert stored.metrics["correct"] == 1000
 
 
 def test_a_wrong_cell_is_reported_as_wrong(shipped, noisy, small_file):

@@ -13,6 +13,7 @@ import pellucid
 from pellucid.core.taps import NO_TAP, Edit
 from pellucid.studies.modmul import automaton, challenge
 from pellucid.studies.modmul.challenge import Problem
+from pellucid.studies.modmul.compiled_runner import CompiledRunner
 from pellucid.studies.modmul.digits import from_bits, to_bits
 from pellucid.studies.modmul.runner import Runner
 from pellucid.studies.modmul.task import decimal
@@ -29,9 +30,9 @@ def mixed_problems(seed):
     return [Problem(*(draw.getrandbits(draw.randint(0, 7)) for _ in "ab"), p) for p in moduli]
 
 
-@pytest.fixture(scope="module")
-def runner(either):
-    return Runner(automaton.extract(either.model.arrays()), either.task.settings.whole_step)
+@pytest.fixture(scope="module", params=[Runner, CompiledRunner])
+def runner(either, request):
+    return request.param(automaton.extract(either.model.arrays()), either.task.settings.whole_step)
 
 
 def test_the_public_benchmark(cli, shipped, test_data):
@@ -72,6 +73,8 @@ def test_equal_to_the_network_even_when_it_is_wrong(either, noisy, scale, seed):
     runner = Runner(automaton.extract(cell.arrays()), either.task.settings.whole_step)
     assert run(runner, problems) == direct
     assert [run(runner, [problem])[0] for problem in problems] == direct
+    compiled = CompiledRunner(automaton.extract(cell.arrays()), runner.whole_step)
+    assert run(compiled, problems) == direct
     runner.reads_by_tree = False
     runner.writer.covers[:] = False
     assert run(runner, problems) == direct

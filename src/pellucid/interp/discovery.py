@@ -12,7 +12,7 @@ from pellucid.core.metrics import Metric, MetricLike
 from pellucid.core.prompts import BUDGET, Chunk, Prompts, PromptsLike, rows_at_once
 from pellucid.core.results import percent
 from pellucid.core.taps import Tap
-from pellucid.interp.changes import Rewriting, allowing_skips, Where, overwriting, within
+from pellucid.interp.changes import Rewriting, Where, allowing_skips, overwriting, within
 from pellucid.interp.edited import EditedModel, ModelLike, pass_bytes
 from pellucid.interp.labelled import Labelled
 from pellucid.interp.naming import LOGITS

@@ -14,11 +14,12 @@ from pellucid.core.verdict import Verdict
 from pellucid.studies.modmul import automaton, cell_examples, horner, proof
 from pellucid.studies.modmul.cell import Cell, log_likelihood
 from pellucid.studies.modmul.challenge import Problem
-from pellucid.studies.modmul.digits import from_bits, to_bits
+from pellucid.studies.modmul.digits import Bits, from_bits, to_bits
 from pellucid.studies.modmul.runner import Runner
 from pellucid.studies.modmul.searching import SearchedTask
 
 _MONITOR_BITS = 32
+_BITS_WORTH_COMPILING = 2e8
 # A cell that is below this accuracy so far into an attempt seldom recovers.
 _HOPEFUL = 0.9
 _ADDITION_JUDGED, _WHOLE_STEP_JUDGED = 0.5, 0.7
@@ -110,6 +111,14 @@ class CellTask(SearchedTask):
         if not isinstance(model, Cell):  # A tap may treat each position differently.
             step = horner.one_call(model) if whole_step else horner.two_calls(model)
             return horner.multiply(step, problems, self.width_for)
-        runner = Runner(automaton.extract(model.arrays()), whole_step)
         inputs = [(to_bits(a), to_bits(b), to_bits(p)) for a, b, p, _ in problems]
+        runner = _runner_for(inputs)(automaton.extract(model.arrays()), whole_step)
         return [from_bits(answer) for answer in runner.multiply(inputs)]
+
+
+def _runner_for(inputs: Sequence[tuple[Bits, Bits, Bits]]) -> type[Runner]:
+    if sum((len(a) + len(b)) * len(p) for a, b, p in inputs) < _BITS_WORTH_COMPILING:
+        return Runner
+    from pellucid.studies.modmul.compiled_runner import CompiledRunner  # Numba is slow to load.
+
+    return CompiledRunner

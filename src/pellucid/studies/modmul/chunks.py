@@ -6,7 +6,6 @@ A row has its low chunks first. It is padded at that end, so its last chunk is t
 """
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
@@ -49,12 +48,11 @@ def tabulate(move: Array, output: Array, states: Array) -> tuple[Array, Array]:
         written.append((written[-1][..., None] >> 1 | bits).reshape(len(states), -1))
         after.append(move[after[-1]].reshape(len(states), -1))
     by_run = (np.hstack(tables).astype(np.uint8) for tables in (after, written))
-    reached, chunks = (table.take(_run_of_each_word(), axis=1) for table in by_run)
+    reached, chunks = (table.take(_RUN_OF_WORD, axis=1) for table in by_run)
     return reached, chunks
 
 
-@cache
-def _run_of_each_word() -> Array:
+def _number_runs() -> Array:
     """Runs of symbols are numbered shortest first, and then in the order of a dictionary."""
     words, run = np.arange(WORDS), np.zeros(WORDS, np.intp)
     for position in range(CHUNK):
@@ -62,3 +60,6 @@ def _run_of_each_word() -> Array:
         used = position >= CHUNK - (words >> USED_SHIFT)
         run = np.where(used, SYMBOLS * run + (x | y << 1 | p << 2) + 1, run)
     return run
+
+
+_RUN_OF_WORD = _number_runs()
