@@ -109,9 +109,9 @@ class Guest(nn.Module):
 
         With `last`, they cover only that many final positions.
         """
-        # Only a model that is known to be causal is a stack inside, which can skip the others.
-        skips = last and isinstance(self.model, Derived) and self.model.causal
-        options = {"last": last} if skips else {}
+        # A causal model of our own making is a stack inside, which can skip the others.
+        can_skip = isinstance(self.model, Derived) and self.model.causal
+        options = {"last": last} if last and can_skip else {}
         try:
             output = self._call(tokens.clone(memory_format=torch.contiguous_format), **options)
         except IndexError as error:
@@ -120,7 +120,7 @@ class Guest(nn.Module):
                 f"({error}); give it an embedding for each of the task's tokens and positions"
             ) from error
         logits = logits_in(output)
-        needed = (len(tokens), last if skips else tokens.shape[1], self.outputs)
+        needed = (len(tokens), options.get("last", tokens.shape[1]), self.outputs)
         fits = logits.ndim == 3 and logits.shape[:2] == needed[:2]
         if not fits or logits.shape[2] < needed[2] or (self.exact and logits.shape != needed):
             raise _misshapen(logits, needed, "as (batch, position, output token)")
