@@ -1,4 +1,4 @@
-"""Install Pellucid as a user would, and use every shipped model: python tools/check_install.py.
+"""Install Pellucid as a user would, and use it all: python tools/check_install.py.
 
 It installs a wheel of the working tree, and then the last commit by its git URL, into an
 environment of its own. Each command runs with no network, an empty home folder and the package's
@@ -25,6 +25,31 @@ INPUTS = {
     "jigsaw": "photo.jpg",
     "othello": "f5 d6",
     "chess": "e4 e5",
+}
+TASK = """import pellucid
+
+@pellucid.task(inputs={"xs": pellucid.Slot(range(8), length=5)}, answer=range(8))
+def smallest(xs):
+    return pellucid.variable("least", min(xs))
+"""
+TINY = "--model.layers 1 --model.heads 1 --model.d_model 32 --model.d_mlp 0"
+# A user's own task from start to end: each command, and an entry that its JSON must fill.
+JOURNEY = {
+    f"train task.py --out own --steps 300 {TINY}": "metrics",
+    "resume own --study task.py --steps 400": "metrics",
+    "repair own --study task.py --out right": "run",
+    "verify right --study task.py": "complete",
+    "probe right --study task.py": "variables",
+    "decompile right --study task.py --out program.py": "found",
+    "explain right --study task.py --figures figures": "figures",
+    "compare own right --study task.py": "report",
+    "export right --study task.py --format transformer-lens --out lens": "files",
+    "import lens --study task.py --out back": "run",
+    "eval back --study task.py": "metrics",
+    "verify zoo:max-1digit --method proof": "complete",
+    "eval zoo:modmul --tiers 9": "metrics",
+    "sweep max-1digit --steps 20 --seeds 2": "csv",
+    "starter softmax": "path",
 }
 # For each extra, a command that needs it and the module that it brings.
 EXTRAS = {
@@ -86,8 +111,12 @@ class Environment:
         if may_wait and MEND.search(done.stderr):
             return False
         result = json.loads(done.stdout or "{}")
-        report = result.get("explain", result).get("report")
-        made = (home / report).is_file() if report else result.get("output") is not None
+        if command in JOURNEY:
+            made = bool(result.get(JOURNEY[command]))
+        elif report := result.get("explain", result).get("report"):
+            made = (home / report).is_file()
+        else:
+            made = result.get("output") is not None
         passed = done.returncode == 0 and made and "Warning" not in done.stderr
         self.note(passed, f"{command} ({time.perf_counter() - began:.0f} s)", done.stderr)
         return True
@@ -107,7 +136,8 @@ class Environment:
     def check(self, home: Path) -> None:
         before, bare = self.contents(), self.names()
         shutil.copy(self.package / "studies/jigsaw/photographs/cat.jpg", home / INPUTS["jigsaw"])
-        commands = ["demo"]
+        (home / "task.py").write_text(TASK)
+        commands = ["demo", *JOURNEY]
         for record in sorted(CHECKOUT.glob("src/pellucid/zoo/*/run.json")):
             name, study = f"zoo:{record.parent.name}", json.loads(record.read_bytes())["study"]
             commands += [f"predict {name} {INPUTS[study]}", f"explain {name}"]
