@@ -31,12 +31,10 @@ class Row:
     unit: str = ""
     beside: str = ""
     cold: bool = False
-    again: bool = False
-    """It finds the results that the row before it stored. No other row finds any."""
 
     @property
     def name(self):
-        return f"`{self.command}`" + ", cold cache" * self.cold + ", again" * self.again
+        return f"`{self.command}`, cold cache" if self.cold else f"`{self.command}`"
 
     @property
     def sizes(self):
@@ -63,6 +61,7 @@ ROWS = [
     Row("eval zoo:max-1digit --examples N", 10_000, "lists"),
     Row("predict zoo:max-1digit 3 9 0 4 4"),
     Row("verify runs/max-N", 100_000, "inputs"),
+    Row("explain zoo:max-1digit"),
     Row("explain runs/max-N", 100_000, "inputs"),
     Row("train max-2digit --steps N", 20, "steps", "[recipes](max-of-list.md#recipes)"),
     Row("eval zoo:max-2digit --examples N", 10_000, "lists"),
@@ -75,15 +74,19 @@ ROWS = [
     ),
     Row("verify zoo:max-2digit --tries N", 10_000, "tries"),
     Row("explain zoo:max-2digit"),
-    Row("explain zoo:max-2digit", again=True),
+    Row("explain zoo:max-2digit-one-layer"),
     Row("train modmul --steps N", 30, "steps", "[baselines](modmul.md#baselines)"),
+    Row("eval zoo:modmul"),
     Row("eval zoo:modmul --data data/N.jsonl", 50, "products", "[network](modmul.md#results)"),
     Row("predict zoo:modmul 2^N-3 2^N-5 2^127-1", 700, "bits"),
     Row("verify zoo:modmul"),
     Row("explain zoo:modmul"),
+    Row("explain zoo:modmul-addition"),
     Row("train jigsaw --data data/200 --steps N", 3, "steps", "[recipes](jigsaw.md#results)"),
     Row("eval zoo:jigsaw --data data/N", 200, "pictures"),
     Row("predict zoo:jigsaw data/N.jpg", 1_000_000, "pixels"),
+    Row("explain zoo:jigsaw"),
+    Row("explain zoo:jigsaw-plain"),
     Row("explain zoo:jigsaw --data data/N", 200, "pictures"),
     Row("train othello --steps N", 2, "steps", STEP),
     Row("train othello --recipe mamba --steps N", 2, "steps", STEP),
@@ -93,12 +96,17 @@ ROWS = [
     Row("predict zoo:othello-mamba f5 d6 c3"),
     Row("probe zoo:othello-transformer --games N", 20, "games", FITS),
     Row("probe zoo:othello-mamba", beside=FITS),
+    Row("explain zoo:othello-transformer"),
+    Row("explain zoo:othello-jamba"),
+    Row("explain zoo:othello-mamba-small"),
+    Row("explain zoo:othello-mamba-next"),
     Row("explain zoo:othello-mamba"),
     Row("explain zoo:othello-mamba --cases N", 50, "edits"),
     Row("train chess --steps N", 2, "steps"),
     Row("eval zoo:chess --games N", 30, "games", GAMES),
     Row("predict zoo:chess e4 e5 Nf3"),
     Row("probe zoo:chess --games N", 20, "games"),
+    Row("explain zoo:chess"),
     Row("explain zoo:chess --cases N", 50, "edits"),
     Row("train data/20000.py --steps N", 20, "steps"),
     Row("eval runs/own-N --study data/N.py", 20_000, "inputs"),
@@ -215,10 +223,8 @@ def measure(row, size, folder, kernels):
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile("w+") as log:
         scratch = Path(name)
         shutil.copytree(folder / "runs", scratch / "runs")
-        if not row.again:
-            shutil.rmtree(folder / "cache", ignore_errors=True)
         (scratch / "data").symlink_to(folder / "data")
-        caches = {"NUMBA_CACHE_DIR": str(kernels), "PELLUCID_CACHE": str(folder / "cache")}
+        caches = {"NUMBA_CACHE_DIR": str(kernels), "PELLUCID_CACHE": str(scratch / "cache")}
         command = [sys.executable, *arguments_of(row, size, scratch)]
         began = time.perf_counter()
         process = subprocess.Popen(

@@ -49,7 +49,7 @@ JOURNEY = {
     "verify zoo:max-1digit --method proof": "complete",
     "eval zoo:modmul --tiers 9": "metrics",
     "sweep max-1digit --steps 20 --seeds 2": "csv",
-    "starter softmax": "path",
+    "starter softmax": "notebook",
 }
 # For each extra, a command that needs it and the module that it brings.
 EXTRAS = {
