@@ -14,7 +14,6 @@ from torch.testing import assert_close
 
 import pellucid
 from pellucid.core.errors import InputError
-from pellucid.core.run import ZOO, read_record
 
 SIZES = {"n_layers": 2, "d_model": 16, "d_head": 4, "n_ctx": 12, "d_vocab": 13, "act_fn": "relu"}
 ROTARY = {"positional_embedding_type": "rotary"}
@@ -36,11 +35,7 @@ OURS = {
     "partly turned": {"positions": "rotary", "rotary_share": 0.75, "d_head": 8, "bias": True},
     "gated biases": GATED | {"norm": "layer", "bias": True, "saturating": True},
 }
-SHIPPED = [
-    name
-    for name in ("othello-transformer", "chess")
-    if read_record(ZOO / name).settings["model"]["mixers"] == ["attention"]
-]
+SHIPPED = ["othello-transformer"]
 
 
 def close(ours, theirs):

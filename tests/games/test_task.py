@@ -85,6 +85,22 @@ def test_the_training_loss_matches_a_plain_computation(run, target, saved):
     assert loss.item() == pytest.approx(total / 59, rel=1e-5)
 
 
+@pytest.mark.parametrize("weight", [0, 20])
+def test_the_loss_on_each_move_matches_a_plain_computation(run, weight, saved):
+    task = GameTask(OTHELLO, OthelloSettings(target="each", yes_no=0, first_choice=weight))
+    model, row = pellucid.load(run).model, MOVES[0, :40].tolist() + [-1] * 20
+    saved("d3", "own/val/a.txt")
+    task.prepare(saved(np.int8(row).tobytes(), "own/train/a.bin").parents[1])
+    scores = model(torch.tensor(row[:40])[None], saturate=False)[0].detach().double().numpy()
+    total = 0
+    for odds, (*_, legal) in zip(np.exp(scores), oracle.replay(row), strict=True):
+        total += np.log1p(odds).sum() - np.log(odds[legal]).sum()
+        total -= weight * np.log(odds[legal].sum() / odds.sum())
+    loss = task.loss(model, task.sample(2, np.random.default_rng(0), 0))
+    assert loss.item() == pytest.approx(total / 59, rel=1e-5)
+    assert all(x.isfinite().all() for x in torch.autograd.grad(loss, model.parameters()))
+
+
 def test_the_board_never_reaches_a_batch(game, monkeypatch):
     task = GameTask(game, OthelloSettings(context=20))
     batch, draw = task.sample(3, np.random.default_rng(0), 0), game.random_games

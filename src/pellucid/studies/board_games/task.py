@@ -26,6 +26,8 @@ from pellucid.studies.board_games.scoring import Score, legal_of, tokens_of
 MOST_TEST_GAMES = 10**6
 _MONITORED_GAMES = 128
 _AT_ONCE = 10_000
+_TINY = 1e-12
+"""Keeps a logarithm finite where a game is over, and no move is legal."""
 
 
 class GameSettings(TaskSettings):
@@ -37,6 +39,9 @@ class GameSettings(TaskSettings):
 
     It reads a logit as the logarithm of that chance, which is what a saturating model's are.
     """
+    first_choice: float = Field(0.0, ge=0, le=1000)
+    """With the `each` target, the weight of a further loss, which is low when the highest scores
+    are of legal moves. Without it, little decides the order of moves that all seem sure."""
     context: int = Field(59, ge=1, le=1024)
     """How many moves of a game the model reads."""
     test_games: int = Field(2000, ge=1, le=MOST_TEST_GAMES)
@@ -103,9 +108,9 @@ class GameTask(Task):
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         if self.settings.target == "each":
-            scores, truth = model(batch["tokens"], saturate=False).float(), batch["legal"]
-            each = F.binary_cross_entropy_with_logits(scores, truth.float(), reduction="none")
-            return (each.sum(-1) * truth.any(-1)).mean()
+            return self._loss_on_each(
+                model(batch["tokens"], saturate=False).float(), batch["legal"]
+            )
         logits = model(batch["tokens"]).float()
         legal = batch["legal"].float()
         counts = legal.sum(-1)
@@ -120,6 +125,13 @@ class GameTask(Task):
             each = -torch.where(batch["legal"], logits.clamp(max=0), log_no)
             losses = losses + weight * each.sum(-1) * (counts > 0)
         return losses.mean()
+
+    def _loss_on_each(self, scores: Tensor, legal: Tensor) -> Tensor:
+        losses = F.binary_cross_entropy_with_logits(scores, legal.float(), reduction="none").sum(-1)
+        if weight := self.settings.first_choice:
+            share_on_legal = (scores.softmax(-1) * legal).sum(-1)
+            losses = losses - weight * (share_on_legal + _TINY).log()
+        return (losses * legal.any(-1)).mean()
 
     def monitor(self, model: Model) -> dict[str, float]:
         metrics = self._score(model, [self._monitored], str, random=True).metrics

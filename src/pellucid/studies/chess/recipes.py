@@ -47,7 +47,7 @@ def gru() -> Recipe:
         output_bias=-4.2,  # About 30 of the 1,968 moves are legal.
     )
     train = default().train.replace(steps=5000, batch_size=40, lr=0.01, momentum=0.9, warmup=0.005)
-    return Recipe(ChessSettings(target="each", test_games=1000), model, train)
+    return Recipe(ChessSettings(target="each", first_choice=20, test_games=1000), model, train)
 
 
 RECIPES = {"default": default, "gru": gru}
