@@ -97,6 +97,11 @@ def test_the_report_names_both_heads_and_the_edge_into_the_keys(found):
     assert "previous-token head 0.1 writes into the **keys** of induction head 1.0" in said
 
 
+def test_heads_that_go_undescribed_are_said_to(found):
+    assert "are not described" not in words(analysis.circuit.section(found))
+    assert "are not described" in words(analysis.circuit.section(replace(found, heads=None)))
+
+
 def test_the_page_draws_each_edge_between_its_parts(found, open_page, tmp_path):
     report = Report("Recall", blocks=[analysis.circuit.section(found)])
     page = open_page(report.save(tmp_path / "report.html"))

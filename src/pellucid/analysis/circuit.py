@@ -24,6 +24,10 @@ _MOST_WEIGHTS, _MOST_HEADS = 3_000_000, 48
 _LEAST_TOLD_APART = 0.5
 _LISTED, _NAMED, _CONTROLS = 10, 4, 3
 _PORTS = {"q": "queries", "k": "keys", "v": "values"}
+_TOO_LONG = (
+    "The heads are not described, because on inputs this long, too few of their attention "
+    "patterns fit in memory to test a description. `interp.cache` gives those of any one input."
+)
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,8 @@ def section(found: Circuit | NoCircuit) -> Section:
     blocks: list[Block] = [Prose(words), circuit.chart(notes), table]
     if found.heads:
         blocks.append(heads.section(found.heads))
+    elif circuit.model.stack.attentions():
+        blocks.append(Prose(_TOO_LONG))
     return Section(_TITLE, blocks)
 
 
