@@ -1,6 +1,7 @@
 import dataclasses
 
 import pytest
+import torch
 
 import pellucid
 from pellucid.core.results import Evaluation
@@ -44,6 +45,23 @@ def test_the_shipped_score_is_that_of_the_shipped_weights(either):
     stored = either.result(report.PUBLIC_TIERS, Evaluation)
     assert stored == either.task.evaluate(either.model)
     assert stored.metrics["correct"] == 1000
+
+
+@pytest.mark.parametrize("how", ["hook", "forward", "part"])
+def test_no_result_is_kept_for_a_model_with_the_users_code_in_it(how):
+    class Negate(torch.nn.Module):
+        def forward(self, x):
+            return -x
+
+    run = pellucid.load("zoo:modmul")
+    assert run.result(report.PUBLIC_TIERS, Evaluation)
+    if how == "hook":
+        run.model.read.register_forward_hook(lambda _module, _given, out: -out)
+    elif how == "forward":
+        run.model.read.forward = Negate().forward
+    else:
+        run.model.read[1] = Negate()
+    assert not run.keeps_results and not run.result(report.PUBLIC_TIERS, Evaluation)
 
 
 def test_a_wrong_cell_is_reported_as_wrong(shipped, noisy, small_file):

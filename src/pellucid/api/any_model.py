@@ -14,11 +14,12 @@ from torch import nn
 from pellucid.api.runs import RunLike, assemble, load, locate
 from pellucid.core.errors import InputError
 from pellucid.core.files import read_tensors
+from pellucid.core.plain import is_plain
 from pellucid.core.recipe import ModuleSettings
 from pellucid.core.run import EDITS, RECORD, WEIGHTS, Record, Run, set_weights
 from pellucid.core.task import Model, Task, Tokenized
 from pellucid.interp import Circuit, EdgeCircuit, EditedModel, storing
-from pellucid.models.guest import Guest, is_plain, is_plain_stack
+from pellucid.models.guest import Guest, is_plain_stack
 from pellucid.models.stack import Stack
 from pellucid.studies.choosing import StudyLike, choose, joined
 from pellucid.tasks.guests import as_guest, count_outputs
@@ -57,7 +58,7 @@ def as_run(model: AnyModel, study: StudyLike | Run | None = None) -> Run:
         model = load_edited(model)
     if isinstance(model, Run | str | PathLike):
         run = load(model, named)
-        plain = is_plain_stack(run.model) if isinstance(run.model, Stack) else is_plain(run.model)
+        plain = is_plain_stack(run.model) or not isinstance(run.model, Stack)
         return run if plain and run.keeps_results else _visit(run.model, run, run.name)
     if not callable(model):
         raise InputError(

@@ -6,9 +6,9 @@ from pathlib import Path
 from pellucid import studies
 from pellucid.api.runs import RunLike, load_finite
 from pellucid.core.errors import InputError, unknown
+from pellucid.core.plain import is_hooked
 from pellucid.core.progress import say
 from pellucid.core.results import Result
-from pellucid.core.run import is_hooked
 from pellucid.studies.choosing import StudyLike
 from pellucid.studies.exporting import GENERAL_EXPORTS
 

@@ -10,9 +10,10 @@ from pellucid import verification
 from pellucid.api.runs import Made, RunLike, load_finite
 from pellucid.api.train import check_seed
 from pellucid.core.errors import InputError
+from pellucid.core.plain import is_hooked
 from pellucid.core.progress import say
 from pellucid.core.results import percent
-from pellucid.core.run import Repair, Run, is_hooked, weights_hash
+from pellucid.core.run import Repair, Run, weights_hash
 from pellucid.core.verdict import Verdict
 from pellucid.studies.choosing import StudyLike
 from pellucid.tasks.token_task import TokenTask

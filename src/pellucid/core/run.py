@@ -19,6 +19,7 @@ from pellucid.core import files
 from pellucid.core.errors import InputError
 from pellucid.core.large_weights import Uninitialised, open_tensors, stream_tensors
 from pellucid.core.machines import Machine
+from pellucid.core.plain import is_hooked, is_plain
 from pellucid.core.recipe import ModuleSettings, Recipe
 from pellucid.core.seals import own_path
 from pellucid.core.seen import Seen
@@ -108,11 +109,6 @@ def weights_hash(model: nn.Module) -> str:
         digest.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
         digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest() if weights else ""
-
-
-def is_hooked(model: nn.Module) -> bool:
-    """Whether PyTorch hooks may make the model compute something that its weights do not say."""
-    return any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
 
 
 def require_finite(model: nn.Module | Mapping[str, Tensor], source: object, mend: str) -> None:
@@ -225,7 +221,7 @@ class Run:
     @property
     def keeps_results(self) -> bool:
         """Results are filed by weights, which do not say what a user's hooks or module compute."""
-        return not (self.record.has_own_module or is_hooked(self.model))
+        return not self.record.has_own_module and is_plain(self.model)
 
     @property
     def name(self) -> str:

@@ -60,7 +60,10 @@ class EditedModel(Derived):
             # A compiled module would not run the hooks that are added after its first call.
             return cls(getattr(model, "_orig_mod", model))
         if not isinstance(model, Run):
-            raise InputError(f"a {type(model).__name__} is not a model; pass a run or a module")
+            raise InputError(
+                f"a {type(model).__name__} is not a model; pass a module, or open a run first, "
+                "with `pellucid.load`"
+            )
         reach = model.task.context if isinstance(model.task, TokenTask) else 0
         return cls(model.model, (), model, reach)
 

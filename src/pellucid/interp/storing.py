@@ -15,10 +15,11 @@ from torch import Tensor, nn
 
 from pellucid.core import files
 from pellucid.core.errors import InputError
+from pellucid.core.plain import is_hooked, is_plain
 from pellucid.core.prompts import Prompts
-from pellucid.core.run import EDITS, WEIGHTS, Run, is_hooked
+from pellucid.core.run import EDITS, WEIGHTS, Run
 from pellucid.interp.changes import VALUES, Change, Kind
-from pellucid.models.guest import is_plain, is_plain_stack
+from pellucid.models.guest import is_plain_stack
 from pellucid.models.stack import Stack, StackSettings
 
 MODEL = "model"

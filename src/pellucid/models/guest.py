@@ -14,13 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as every_module
-from torch.nn.utils.parametrize import type_before_parametrizations
 
 from pellucid.core.errors import InputError
+from pellucid.core.plain import is_own
 from pellucid.core.task import Model
 from pellucid.models.stack import Stack
-
-_OWN_PARTS = ("pellucid.", "torch.nn.modules.", "torch.nn.utils.parametrize")
 
 
 class Derived(ABC):
@@ -32,20 +30,10 @@ class Derived(ABC):
         """Whether each position's logits are those that it would have as the last one."""
 
 
-def is_plain(model: nn.Module) -> bool:
-    """Whether a model is Pellucid's, and computes what its weights say with no code of a user's."""
-    return type(model).__module__.startswith("pellucid.") and all(map(_is_own, model.modules()))
-
-
 def is_plain_stack(model: Model) -> bool:
     return type(model) is Stack and all(
-        _is_own(part) and vars(part).get("causal", True) for part in model.modules()
+        is_own(part) and vars(part).get("causal", True) for part in model.modules()
     )
-
-
-def _is_own(part: nn.Module) -> bool:
-    altered = part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)
-    return not altered and type_before_parametrizations(part).__module__.startswith(_OWN_PARTS)
 
 
 def is_causal(model: Model) -> bool:

@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 
 from pellucid.core.errors import InputError
+from pellucid.core.plain import is_hooked
 from pellucid.core.progress import say
-from pellucid.core.run import Run, is_hooked, weights_hash
+from pellucid.core.run import Run, weights_hash
 from pellucid.core.task import Enumerable, Provable, Searchable, UserRuled
 from pellucid.core.verdict import Method, Verdict
 from pellucid.verification import proof

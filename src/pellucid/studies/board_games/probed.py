@@ -8,8 +8,9 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from pellucid.core import files
+from pellucid.core.plain import is_hooked
 from pellucid.core.results import Probing
-from pellucid.core.run import Run, is_hooked
+from pellucid.core.run import Run
 from pellucid.interp.probes import LinearProbes
 from pellucid.studies.board_games.directions import with_empty
 from pellucid.studies.board_games.positions import Accuracy

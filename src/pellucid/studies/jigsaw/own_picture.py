@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pellucid.core.plain import is_plain
 from pellucid.core.run import Run
-from pellucid.models.guest import is_plain
 from pellucid.models.portable import MOST_IN_A_PAGE, fits_in_page, portable
 from pellucid.report import Block, Prose
 from pellucid.report.grid import Grids

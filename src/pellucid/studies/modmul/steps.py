@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from pellucid.core.plain import is_plain
 from pellucid.core.run import Run
-from pellucid.models.guest import is_plain
 from pellucid.models.portable import fits_in_page, portable
 from pellucid.report import Prose, Section
 from pellucid.report.live import LIVE_ASSETS, Live, another_input
