@@ -57,6 +57,8 @@ ROWS = [
     Row("predict zoo:othello-mamba f5 d6 c3", cold=True),
     Row("train othello --recipe mamba --steps 2", cold=True),
     Row("eval zoo:chess --games 30", cold=True),
+    Row("eval zoo:modmul", cold=True),
+    Row("repair runs/mamba --out out", cold=True),
     Row("train max-1digit --steps N", 60, "steps", "[recipes](max-of-list.md#recipes)"),
     Row("eval zoo:max-1digit --examples N", 10_000, "lists"),
     Row("predict zoo:max-1digit 3 9 0 4 4"),
@@ -117,6 +119,7 @@ ROWS = [
     Row("probe runs/own-N --study data/N.py", 20_000, "inputs"),
     Row("decompile runs/max-N --out program.py", 100_000, "inputs"),
     Row("verify runs/long-N --method proof", 6, "digits", "[plain pass](proofs.md#results)"),
+    Row("repair runs/mamba --out out"),
     Row("resume runs/unstarted --steps N", 60, "steps"),
     Row("compare runs/seeds-N/*", 2, "runs"),
     Row("sweep max-1digit --steps 30 --seeds N", 2, "runs", "[in a row](sweeps.md#workers)"),
@@ -199,6 +202,7 @@ def make_inputs(folder):
         run = train("max-1digit", f"layers-{layers}", {"model.layers": layers}, steps=1)
         pellucid.export(run, "transformer-lens", data / f"layers-{layers}")
     train("max-1digit", "unstarted", steps=0)
+    train("max-1digit", "mamba", {"model.mixers": "mamba"}, steps=60)
     for seed in range(20):
         run = train("max-1digit", f"seeds-20/{seed}", steps=3, seed=seed)
         if seed < 2:

@@ -117,3 +117,37 @@ def test_kernels_follow_the_threads_of_pytorch_and_leave_them_alone():
     environment = {**os.environ, "NUMBA_NUM_THREADS": "3", "MKL_DYNAMIC": "false"}
     printed = subprocess.check_output([sys.executable, "-c", THREADS], env=environment, text=True)
     assert printed.splitlines() == ["1 1 1 1 1 1 1 1", "2 2 1 1 1 2 2 2", "3 5 1 1 2 2 3 3"]
+
+
+MISHAPS = """
+import multiprocessing, numpy as np, torch
+from pellucid.kernels.compilation import kernel
+from pellucid.kernels.threads import on_threads, parallel_kernel, thread_count
+
+@kernel
+def allocate(thread, threads, sizes):
+    sizes[thread] = len(np.empty(sizes[thread]))
+
+@parallel_kernel
+def allocate_all(threads, sizes):
+    on_threads(threads, allocate, (sizes,))
+
+def fits(*sizes):
+    try:
+        allocate_all(thread_count(), np.array(sizes))
+    except MemoryError:
+        return False
+    return True
+
+torch.set_num_threads(2)
+print(fits(1, 1), fits(1, 2**58), fits(2**58, 1))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(fits, (1, 1)).get(60))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It forks.")
+def test_a_thread_that_fails_is_heard_and_a_forked_child_runs_kernels():
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "2", "MKL_DYNAMIC": "false"}
+    printed = subprocess.check_output([sys.executable, "-c", MISHAPS], env=environment, text=True)
+    assert printed.split() == ["True", "False", "False", "True"]

@@ -24,6 +24,7 @@ _POOLS = {"linux": ["omp", "tbb", "workqueue"], "darwin": ["workqueue", "tbb", "
 if sys.platform in _POOLS and "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
     numba.config.THREADING_LAYER_PRIORITY = _POOLS[sys.platform]  # type: ignore[attr-defined]
 
+_PROCESS = os.getpid()
 _this_thread = threading.local()
 _one_launch = threading.Lock()
 
@@ -47,6 +48,8 @@ def parallel_kernel(function: Kernel) -> Any:
 
 def thread_count() -> int:
     """How many threads a parallel kernel runs on: PyTorch's setting, within Numba's pool."""
+    if os.getpid() != _PROCESS:  # After a fork, OpenMP would end the child on its first use.
+        return 1
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
@@ -75,7 +78,8 @@ def on_threads(typing: Any, threads: Any, work: Any, arguments: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         count, _, given = args
-        packed = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [count, given]))
+        shared = cgutils.pack_struct(builder, [cgutils.intp_t(0), count, given])
+        packed = cgutils.alloca_once_value(builder, shared)
 
         # The job unpacks them again, and calls `work`.
         job = ir.Function(builder.module, _job_type(context), builder.module.get_unique_name("job"))
@@ -83,13 +87,17 @@ def on_threads(typing: Any, threads: Any, work: Any, arguments: Any) -> Any:
         inside = ir.IRBuilder(job.append_basic_block())
         address, thread = context.call_conv.get_arguments(job)
         found = inside.load(inside.inttoptr(address, packed.type))
-        borrowed = _borrowed(context, inside, arguments, inside.extract_value(found, 1))
-        passed = [thread, inside.extract_value(found, 0), *cgutils.unpack_tuple(inside, borrowed)]
+        borrowed = _borrowed(context, inside, arguments, inside.extract_value(found, 2))
+        passed = [thread, inside.extract_value(found, 1), *cgutils.unpack_tuple(inside, borrowed)]
         context.get_function(work, working)(inside, passed)
         context.call_conv.return_native_none(inside)
 
         addresses = [builder.ptrtoint(pointer, cgutils.intp_t) for pointer in (job, packed)]
         context.get_function(spread, spreading)(builder, [count, *addresses])
+        failed = builder.extract_value(builder.load(packed), 0)
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, failed)):
+            # Kernels check no index and no divisor, so only an allocation can fail.
+            context.call_conv.return_user_exc(builder, MemoryError, ())
 
     return types.none(types.intp, work, arguments), generate
 
@@ -117,7 +125,8 @@ def _run(_typing: Any, _job: Any, _arguments: Any, _thread: Any) -> Any:
         job = builder.inttoptr(args[0], _job_type(context).as_pointer())
         status, _ = context.call_conv.call_function(builder, job, types.none, _JOB_TAKES, args[1:])
         with cgutils.if_unlikely(builder, status.is_error):
-            context.call_conv.return_status_propagate(builder, status)
+            # An exception cannot leave a thread, so the first word of the arguments tells of it.
+            builder.store(cgutils.intp_t(1), builder.inttoptr(args[1], cgutils.intp_t.as_pointer()))
 
     return types.none(types.intp, *_JOB_TAKES), generate
 

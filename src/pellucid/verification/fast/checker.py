@@ -62,7 +62,10 @@ class FastChecker(BatchChecker):
         tokens, targets = self._sample
         if not (len(tokens) and _is_true_float32(self.device)):
             return False
-        margins, errors = self._walk(torch.float32, tokens, targets)
+        # As tensor code, so that a kernel that turns out to be of no use is never compiled.
+        machine = TensorMachine(torch.float32, self.device or torch.device("cpu"))
+        walker = Walker(self.referee.exact, self.task.context, machine)
+        margins, errors = walker.margins(tokens, targets)
         return bool(self._doubted(margins, errors, targets).mean() <= _MOST_DOUBTED)
 
     @property
