@@ -40,6 +40,7 @@ def train(row, steps, images):
     settings = recipe.override(changes).dump()
     with tempfile.TemporaryDirectory() as folder:
         run = assemble(Path(folder), Record(study="jigsaw", recipe=name, settings=settings))
+        run.save_record()
         run.task.training, validation = images
         # The last step's validation is not training, so it is cut to one image.
         run.task.validation = replace(validation, images=validation.images[:1])
