@@ -17,18 +17,21 @@ def test_a_model_is_its_recipes_and_plays_legally(name):
     run = pellucid.load(name)
     assert run.recipe == studies.get(run.record.study).recipe(run.record.recipe)
     assert run.parameters <= (3.4e6 if name == "zoo:othello-mamba-next" else 2e6)
-    least = 0.99 if name in OTHELLO else 0.9
+    least = 0.99 if name in OTHELLO else 0.98
     assert pellucid.evaluate(run, games=60).metrics["legal_move_accuracy"] >= least
 
 
-@pytest.mark.parametrize(("name", "least"), [("mamba", 0.7), ("mamba-next", 0.65)])
-def test_the_shipped_probe_reads_the_mambas_board(name, least):
-    run = pellucid.load(f"zoo:othello-{name}")
+@pytest.mark.parametrize(
+    ("name", "cells", "boards"),
+    [("othello-mamba", 0.98, 0.7), ("othello-mamba-next", 0.98, 0.65), ("chess", 0.9, 0.03)],
+)
+def test_the_shipped_probe_reads_the_board(name, cells, boards):
+    run = pellucid.load(f"zoo:{name}")
     probed, probes = fitted(run)
     best, games = [probed.best_layer], RandomGames(run.task, "score", 60)
     found = score(run.task, run.model, probes[best], best, games).accuracy()
-    assert found.cell_accuracy > 0.98
-    assert found.board_accuracy > least
+    assert found.cell_accuracy > cells
+    assert found.board_accuracy > boards
 
 
 def test_the_zoo_stays_small():
