@@ -28,7 +28,8 @@ run.task.seen.write(target / SEEN)
 if arguments.snapshots:
     shutil.copytree(run.folder / SNAPSHOTS, target / SNAPSHOTS)
 results = run.results_folder()
-kept = ["verdict-complete", *studies.get(record.study).shipped_results]
+verdict = "verdict-complete" if run.result_file("verdict-complete.json") else "verdict-search"
+kept = [verdict, *studies.get(record.study).shipped_results]
 paths = [results / f"{name}.json" for name in kept]
 for path in filter(Path.exists, paths):
     (target / RESULTS / results.name).mkdir(parents=True, exist_ok=True)

@@ -19,6 +19,7 @@ from pellucid.core.task import Inputs, Outcome
 from pellucid.kernels.traces.recording import Machine
 from pellucid.kernels.traces.tensors import TensorMachine
 from pellucid.kernels.traces.vectors import VectorMachine
+from pellucid.layers.mamba import MambaMixer
 from pellucid.tasks.token_task import TokenTask
 from pellucid.verification.checkers import BatchChecker, Count, Job
 from pellucid.verification.fast.walk import Walker
@@ -62,10 +63,10 @@ class FastChecker(BatchChecker):
         tokens, targets = self._sample
         if not (len(tokens) and _is_true_float32(self.device)):
             return False
-        # As tensor code, so that a kernel that turns out to be of no use is never compiled.
-        machine = TensorMachine(torch.float32, self.device or torch.device("cpu"))
-        walker = Walker(self.referee.exact, self.task.context, machine)
-        margins, errors = walker.margins(tokens, targets)
+        # The bound is of use only on a Mamba that is barely trained, so no kernel is compiled.
+        if any(isinstance(part, MambaMixer) for part in self.referee.exact.modules()):
+            return False
+        margins, errors = self._walk(torch.float32, tokens, targets)
         return bool(self._doubted(margins, errors, targets).mean() <= _MOST_DOUBTED)
 
     @property
