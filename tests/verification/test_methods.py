@@ -148,6 +148,14 @@ def test_the_shipped_two_digit_model_carries_its_complete_verdict():
     assert (verdict.checked, verdict.failures, verdict.covers) == (10**10, 0, ["tens", "ones"])
 
 
+def test_the_shipped_controls_failures_are_its_own():
+    run = pellucid.load("zoo:max-2digit-one-layer")
+    verdict = run.result("verdict-search", Verdict)
+    assert verdict.counterexamples and known_verdict(run) == verdict
+    for case in verdict.counterexamples:
+        assert pellucid.predict(run, *case.input).output != max(case.input)
+
+
 def test_a_hooked_models_verdict_is_not_filed_under_its_weights(damaged):
     real = pellucid.verify(damaged)
     hook = damaged.model.blocks[0].register_forward_hook(lambda module, inputs, output: output * 0)
